@@ -34,9 +34,9 @@ export async function followClone(work: VmWork, patienceMs: number): Promise<Pro
 }
 
 /** When to look again at a clone task that `followClone` has left running. */
-export function whileCloning({ vm: { clone, cloned }, deps }: VmWork, reason: string): Outcome {
+export function whileCloning({ vm: { clone, cloned }, region }: VmWork, reason: string): Outcome {
   if (cloned || !clone?.upid) return undefined;
-  return again(Math.min(Math.max((deps.now() - clone.at) / 40, 100), 1000), reason);
+  return again(region.client.pollDelayMs(clone.upid), reason);
 }
 
 /**

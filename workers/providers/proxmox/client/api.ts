@@ -22,6 +22,8 @@ export interface ProxmoxClient {
   upload(host: string, storage: string, filename: string, bytes: Uint8Array): Promise<string>;
   /** Follows a task to its end. If the error has `taskEnded: false`, the task may still be running. */
   waitForTask(upid: string, wait: TaskWait): Promise<TaskResult>;
+  /** When to look again at a task that a wait has left running. */
+  pollDelayMs(upid: string): number;
   /** Ends every call in flight. */
   close(): Promise<void>;
 }
@@ -63,6 +65,7 @@ export function connectProxmox(credentials: RegionCredentials, options: Transpor
     request,
     upload,
     waitForTask: (upid, wait) => waitForTask(transport, pace, upid, wait),
+    pollDelayMs: pace.delayFor,
     close: transport.close,
   };
 }

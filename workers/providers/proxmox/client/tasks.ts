@@ -40,9 +40,10 @@ export async function waitForTask(
   if (!host) throw fail({ kind: 'unknown-outcome', reason: `"${upid}" is not a task id` });
 
   const path = `/nodes/${encodeURIComponent(host)}/tasks/${encodeURIComponent(upid)}`;
-  const ending = await pace.follow(type ?? '', (delayAt) => pollUntilStopped(transport, path, wait, delayAt));
+  const ending = await pollUntilStopped(transport, path, wait, () => pace.delayFor(upid));
   if ('unseen' in ending) throw fail({ kind: 'unavailable', reason: ending.unseen, taskEnded: false });
 
+  pace.ended(upid);
   const { exitStatus } = ending;
   if (exitStatus === 'OK') return { warnings: [] };
   if (/^WARNINGS: \d+$/.test(exitStatus)) return { warnings: (await readLog(transport, path)) ?? [exitStatus] };
@@ -53,7 +54,7 @@ async function pollUntilStopped(
   transport: Transport,
   path: string,
   wait: TaskWait,
-  delayAt: (elapsedMs: number) => number,
+  nextDelay: () => number,
 ): Promise<{ exitStatus: string } | { unseen: string }> {
   const started = performance.now();
   const elapsed = () => performance.now() - started;
@@ -76,7 +77,7 @@ async function pollUntilStopped(
         if (!signal.aborted) lastSeen = unseen;
       }
       // An abort only cuts the pause short; the loop's condition acts on it.
-      await pause(delayAt(elapsed()), signal);
+      await pause(nextDelay(), signal);
     }
     return { unseen: deadline.signal.aborted ? `${lastSeen} after ${wait.timeoutMs / 1000} s` : 'stopped waiting' };
   } finally {

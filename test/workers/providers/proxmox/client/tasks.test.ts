@@ -1,5 +1,4 @@
 import { expect, it } from 'vitest';
-import { pollDelayMs } from '../../../../../workers/providers/proxmox/client/poll-pace.ts';
 import { answer, mockProxmox, refuse } from '../../../../support/https-mock.ts';
 
 const upid = 'UPID:pve-2:00001234:0000ABCD:65000000:qmclone:9000:yard@pve!main:';
@@ -61,15 +60,4 @@ it.each(['abort', 'close'])('stops waiting on %s', async (how) => {
   if (how === 'abort') stop.abort();
   else await client.close();
   expect(await outcome).toMatchObject({ reason: 'stopped waiting', taskEnded: false });
-});
-
-it('polls every 25 ms at first, then at a twentieth of the time so far, and at least every second', () => {
-  expect([0, 500, 4_000, 20_000, 600_000].map((ms) => pollDelayMs(ms))).toEqual([25, 25, 200, 1_000, 1_000]);
-});
-
-it('polls quickly again around the time that the last such task took, and less often among many tasks', () => {
-  expect([10_000, 19_000, 20_000, 21_000, 40_000].map((ms) => pollDelayMs(ms, 20_000))).toEqual([
-    500, 200, 25, 200, 1_000,
-  ]);
-  expect([1, 50, 500].map((followed) => pollDelayMs(0, undefined, followed))).toEqual([25, 200, 1_000]);
 });
