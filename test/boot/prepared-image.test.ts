@@ -50,8 +50,7 @@ async function drainAndDelete(name: string) {
   await rig.yard.remove('Machine', name);
   expect(watch.output()).toContain('Succeeded EvictionByEvictionAPI');
   expect(await rig.node(name)).toBeUndefined();
-  // A drain does not wait for a pod that has finished. If its kubelet went first, the control plane collects it.
-  await expect.poll(() => rig.pod(workload)).toBeUndefined();
+  expect(await rig.pod(workload)).toBeUndefined();
 }
 
 describe('a VM from an image that has containerd and a kubelet', () => {

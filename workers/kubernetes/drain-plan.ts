@@ -50,7 +50,9 @@ export function planDrain(pods: Pod[], nodeAlive: boolean, options: DrainOptions
 }
 
 function mustLeave(pod: Pod, { ordered }: DrainOptions): boolean {
-  if (isFinished(pod) || isMirror(pod)) return false;
+  // A kubelet reports that an evicted pod has finished, then unmounts its volumes, and only then ends its grace period.
+  const isSettled = isFinished(pod) && !pod.metadata?.deletionGracePeriodSeconds;
+  if (isSettled || isMirror(pod)) return false;
   // Evicting these is useless: they would be put straight back on this node.
   return ordered
     ? !pod.spec?.tolerations?.some((each) => tolerates(each, DISRUPTED_TAINT))

@@ -2,7 +2,7 @@ import type { V1Node } from '@kubernetes/client-node';
 import pLimit from 'p-limit';
 import { hasStatus, type KubeClient } from '../../shared/kubernetes/client.ts';
 import { type DrainOptions, type PodStep, planDrain, STOPPING } from './drain-plan.ts';
-import { type Pod, podName } from './pod-traits.ts';
+import { isFinished, type Pod, podName } from './pod-traits.ts';
 
 type DrainProgress = { done: true } | { done: false; reason: string };
 
@@ -26,7 +26,8 @@ export async function drainStep(
   ]);
   const alive = node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
   const steps = planDrain(pods, alive, options);
-  if (steps.length === 0) return { done: true };
+  // Karpenter's drain is followed by a wait of its own, for the volumes to detach.
+  if (steps.length === 0) return alive && !options.ordered ? unmounting(node, pods) : { done: true };
 
   const blockers = await pLimit(CONCURRENT_EVICTIONS).map(steps, async (step) => ({
     pod: podName(step.pod),
@@ -34,6 +35,17 @@ export async function drainStep(
   }));
   return { done: false, reason: summarize(blockers) };
 }
+
+/** Kubernetes waits six minutes before it moves a volume that a Node had not reported as unmounted when it went. */
+function unmounting(node: V1Node | undefined, staying: Pod[]): DrainProgress {
+  const volumes = node?.status?.volumesInUse ?? [];
+  // The Node does not say whose a volume is, so one that a pod may keep to the end is not waited for.
+  if (volumes.length === 0 || staying.some(mayHoldVolume)) return { done: true };
+  return { done: false, reason: `waiting for the kubelet to unmount ${firstFew(volumes)}; check the CSI driver` };
+}
+
+const mayHoldVolume = (pod: Pod): boolean =>
+  !isFinished(pod) && Boolean(pod.spec?.volumes?.some((volume) => volume.persistentVolumeClaim ?? volume.ephemeral));
 
 /** Returns why the pod is still there. */
 async function take(kube: KubeClient, step: PodStep): Promise<string> {

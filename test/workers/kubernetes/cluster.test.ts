@@ -207,6 +207,30 @@ describe.skipIf(lacksControlPlane())('against a real control plane', () => {
       for (const name of ['mirror', 'finished', 'logs', 'db-2']) expect(await isStopping(name)).toBe(false);
     });
 
+    test('it goes on until the kubelet reports its volumes unmounted, unless it is dead or a pod stays with one', async () => {
+      const report = (node, volumesInUse) =>
+        kube.patch(`/api/v1/nodes/${node}/status`, { status: { volumesInUse } }, 'merge');
+      for (const [node, ready] of Object.entries({ mounted: 'True', kept: 'True', crashed: 'Unknown' })) {
+        await createNode(node, ready);
+        await report(node, ['kubernetes.io/csi/disks^data-0']);
+      }
+      await kube.create(PODS, {
+        metadata: {
+          name: 'cache',
+          ownerReferences: [{ apiVersion: 'apps/v1', kind: 'DaemonSet', name: 'c', uid: '2' }],
+        },
+        spec: {
+          nodeName: 'kept',
+          containers: [{ name: 'a', image: 'a' }],
+          volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'data-0' } }],
+        },
+      });
+
+      expect((await drainStep(kube, 'mounted')).reason).toContain('unmount kubernetes.io/csi/disks^data-0');
+      await report('mounted', null);
+      for (const node of ['mounted', 'kept', 'crashed']) expect(await drainStep(kube, node)).toEqual({ done: true });
+    });
+
     test('a deadline overrides a budget, and a dead node does not hold the drain past the grace period', async () => {
       await createNode('dead', 'Unknown');
       await createNode('late', 'True');

@@ -49,3 +49,14 @@ test('a terminating pod is given up on only when nobody is left to stop it, or t
   expect(actions([stoppingAt(-5)], { deadline: now })).toEqual([]);
   expect(actions([stoppingAt(600)], { deadline: inSeconds(60) })).toEqual(['delete']);
 });
+
+test('an evicted pod that has finished holds the drain until its kubelet has let go of it', () => {
+  const finished = (deletionGracePeriodSeconds: number) => ({
+    ...pod('db', { deletionTimestamp: inSeconds(20).toISOString(), deletionGracePeriodSeconds }),
+    status: { phase: 'Succeeded' },
+  });
+  expect(actions([finished(30)])).toEqual(['wait']);
+  expect(actions([finished(30)], { ordered: true })).toEqual(['wait']);
+  // Only a finalizer keeps this one.
+  expect(actions([finished(0)])).toEqual([]);
+});

@@ -1,3 +1,4 @@
+import { isFinished } from '../../kubernetes/pod-traits.ts';
 import type { KubePod } from '../../kubernetes/pod-watches.ts';
 import { CONTAINER } from './pod-manifest.ts';
 
@@ -25,9 +26,8 @@ export const troubleWith = (pod: KubePod): Trouble | undefined => endOf(pod) ?? 
 
 function endOf(pod: KubePod): Trouble | undefined {
   const { metadata, status } = pod;
-  const hasEnded = status?.phase === 'Failed' || status?.phase === 'Succeeded';
   const disruption = conditionOn(pod, 'DisruptionTarget');
-  const isDisrupted = disruption?.status === 'True' && (hasEnded || metadata?.deletionTimestamp);
+  const isDisrupted = disruption?.status === 'True' && (isFinished(pod) || metadata?.deletionTimestamp);
   if (status?.reason === 'Evicted' || isDisrupted) {
     const message = `was evicted: ${sentence(status?.message ?? disruption?.message)}`;
     return { remedy: 'replace', reason: 'Evicted', message };
@@ -38,8 +38,8 @@ function endOf(pod: KubePod): Trouble | undefined {
   const container = containerOf(pod);
   const exit = container?.state?.terminated ?? container?.lastState?.terminated;
   const how = exit && `${exit.reason ?? 'Error'}, exit code ${exit.exitCode}`;
-  if (hasEnded) {
-    const message = `has ended: ${sentence(status.message ?? how ?? status.reason)}`;
+  if (isFinished(pod)) {
+    const message = `has ended: ${sentence(status?.message ?? how ?? status?.reason)}`;
     return { remedy: 'replace', reason: 'PodFailed', message };
   }
   if (!exit && !container?.restartCount) return undefined;
