@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, it } from 'vitest';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../support/control-plane.ts';
-import { expectValidRequests, saying, twoBridges, withCondition } from '../support/templates.ts';
+import { expectValidRequests, saying, seedsOf, twoBridges, withCondition } from '../support/templates.ts';
 import { classManifest, machineManifest, startYard, type Yard } from '../support/yard.ts';
 
 const pooled = (config: object) => ({ bridges: twoBridges, templates: [{ name: 'ubuntu-24.04', config }] });
@@ -41,6 +41,24 @@ describe('an address pool', () => {
     });
     await yard.apply(limited('192.0.20.100-192.0.20.110'));
     await yard.until('ProxmoxNodeClass', 'default', saying('address-ranges lies outside the address pools'));
+  });
+});
+
+describe("a seed's name servers", () => {
+  it("are the Machine's, or else the template's, or else the host's unless DHCP will give some", async () => {
+    const yard = await startYard({ config: { proxmox: { inventoryAge: '1ms' } } });
+    const seeds = seedsOf(yard);
+    const launch = (name: string, spec: object) => yard.launch(name, { userData: '#cloud-config\n', ...spec });
+    await launch('dynamic', {});
+    await launch('static', { address: '192.0.2.21/24' });
+    for (const { vmid, template } of yard.sim.vms())
+      if (template) yard.sim.updateVm(vmid, { nameserver: '192.0.2.54' });
+    await launch('inheriting', { address: '192.0.2.22/24' });
+    await launch('own', { address: '192.0.2.23/24', dns: ['192.0.2.53'] });
+
+    const servers = seeds.map((seed) => seed['network-config'].network.ethernets.eth0.nameservers?.addresses);
+    expect(servers).toEqual([undefined, ['192.0.2.1'], ['192.0.2.54'], ['192.0.2.53']]);
+    expectValidRequests(yard);
   });
 });
 

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { scratchFiles } from '../support/scratch-files.ts';
 import { builtClass, builtTemplate, saying, startRegion, withCondition } from '../support/templates.ts';
-import { classManifest, machineManifest, startYard } from '../support/yard.ts';
+import { classManifest, machineManifest, startYard, type Yard } from '../support/yard.ts';
 
 const GiB = 2 ** 30;
 const saved = (content: unknown) => `${scratchFiles({ 'file.json': JSON.stringify(content) })}/file.json`;
@@ -50,6 +50,33 @@ describe("the provider's settings files", () => {
     const byToken = saying('only root@pam pin CPUs. Give region "sandbox"', 'InstanceTemplateReady');
     const { status } = await yard.until('ProxmoxNodeClass', 'default', byToken);
     expect(status.selectedZones).toEqual(['metal/pve-1/9000']);
+  });
+});
+
+describe("a class's templates", () => {
+  const config = { sweepInterval: '24h', proxmox: { inventoryAge: '1ms' } };
+  const templateOn = ({ sim }: Yard, zone: string) =>
+    sim.vms().find(({ template, host, config }) => template && host === zone && config.name === 'ubuntu-24.04').vmid;
+
+  it('are read for a launch only on the host that it goes to', async () => {
+    const yard = await startYard({ config });
+    await yard.launch('first', { zone: 'pve-1' });
+    const before = yard.sim.requests.length;
+    await yard.launch('second', { zone: 'pve-2' });
+    const reads = yard.sim.requests.slice(before).filter(({ route }) => route.endsWith('/config'));
+    const read = new Set(reads.map(({ params }) => Number(params.vmid)));
+    expect(['pve-2', 'pve-3'].map((host) => read.has(templateOn(yard, host)))).toEqual([true, false]);
+  });
+
+  it('count as they are at the launch, whatever they were when they were last read', async () => {
+    const yard = await startYard({ config });
+    await yard.launch('first');
+    yard.sim.updateVm(templateOn(yard, 'pve-2'), { ipconfig0: 'ip=192.0.2.64/28' });
+    const { status } = await yard.launch('pooled', { zone: 'pve-2' });
+    expect(status.addresses).toEqual([{ type: 'InternalIP', address: '192.0.2.65' }]);
+
+    await yard.sim.removeVm(templateOn(yard, 'pve-3'));
+    expect((await yard.launch('elsewhere', { allowedZones: ['pve-2', 'pve-3'] })).status.zone).toBe('pve-2');
   });
 });
 

@@ -39,10 +39,15 @@ export interface ClassPlan {
   problem: ClassProblem | undefined;
 }
 
+interface Freshness {
+  /** How old a template's config may be, if older than the inventory. */
+  templateAgeMs?: number;
+}
+
 const TEMPLATE_KEYS = ['user-data', 'meta-data', 'network-config', 'vendor-data'];
 
 /** Where a class can launch right now. Placement asks this, not the class's status, which may lag behind a change. */
-export async function resolveClass(deps: WorkerDeps, name: string): Promise<ClassPlan> {
+export async function resolveClass(deps: WorkerDeps, name: string, freshness: Freshness = {}): Promise<ClassPlan> {
   const nodeClass = (await deps.store.get('ProxmoxNodeClass', name))?.resource;
   if (!nodeClass || nodeClass.metadata.deletionTimestamp) {
     const known = (await deps.store.names('ProxmoxNodeClass')).filter((other) => other !== name).join(', ') || 'none';
@@ -51,13 +56,17 @@ export async function resolveClass(deps: WorkerDeps, name: string): Promise<Clas
   }
   const about = (reason: string, message: string | undefined): ClassProblem | undefined =>
     message ? { reason, message: `class "${name}": ${message}` } : undefined;
-  const { zones, skipped } = await findZones(deps, nodeClass);
+  const { zones, skipped } = await findZones(deps, nodeClass, freshness);
   const templateProblem = about('TemplatesNotFound', zones.length === 0 ? skipped.join(' ') : undefined);
   const metadataProblem = about('MetadataOptionsNotFound', await checkSecrets(deps, nodeClass));
   return { nodeClass, zones, skipped, templateProblem, metadataProblem, problem: templateProblem ?? metadataProblem };
 }
 
-async function findZones(deps: WorkerDeps, nodeClass: ProxmoxNodeClass): Promise<Pick<ClassPlan, 'zones' | 'skipped'>> {
+async function findZones(
+  deps: WorkerDeps,
+  nodeClass: ProxmoxNodeClass,
+  freshness: Freshness,
+): Promise<Pick<ClassPlan, 'zones' | 'skipped'>> {
   const { instanceTemplateRef: ref, region } = nodeClass.spec;
   const none = (message: string) => ({ zones: [], skipped: [message] });
   const template = (await deps.store.get(ref.kind, ref.name))?.resource;
@@ -77,7 +86,9 @@ async function findZones(deps: WorkerDeps, nodeClass: ProxmoxNodeClass): Promise
     (zone) => zone === inRegion.find(({ region, host }) => region === zone.region && host === zone.host),
   );
   const found = await Promise.all(
-    firstPerHost.map((zone) => examine(deps, nodeClass, zone).catch((error: unknown) => `${messageOf(error)}.`)),
+    firstPerHost.map((zone) =>
+      examine(deps, nodeClass, zone, freshness).catch((error: unknown) => `${messageOf(error)}.`),
+    ),
   );
   return {
     zones: found.filter((zone) => typeof zone !== 'string'),
@@ -86,14 +97,19 @@ async function findZones(deps: WorkerDeps, nodeClass: ProxmoxNodeClass): Promise
 }
 
 /** A host with its template as a zone, or why it is none. */
-async function examine(deps: WorkerDeps, nodeClass: ProxmoxNodeClass, zone: TemplateZone): Promise<Zone | string> {
+async function examine(
+  deps: WorkerDeps,
+  nodeClass: ProxmoxNodeClass,
+  zone: TemplateZone,
+  { templateAgeMs }: Freshness,
+): Promise<Zone | string> {
   const region = regionNamed(deps, zone.region);
   if (deps.proxmox.nodePolicy === 'static' && !region.client.isRoot) {
     return `proxmox.nodePolicy is static, and Proxmox lets only root@pam pin CPUs. Give region "${zone.region}" that username and its password, or use the policy simple.`;
   }
   const host = (await region.inventory()).hosts.find(({ name }) => name === zone.host);
   if (!host || host.unseen) return `${host?.unseen ?? `there is no host ${zone.host}`}.`;
-  const template = await region.templateConfig(zone.host, zone.vmid);
+  const template = await region.templateConfig(zone.host, zone.vmid, templateAgeMs);
   const where = `template ${zone.vmid} on ${zone.host}`;
   const disk = bootDisk(template);
   if (template.template !== '1') return `VM ${zone.vmid} on ${zone.host} is no longer a template.`;

@@ -4,13 +4,14 @@ import { addressClaim } from '../../shared/claims.ts';
 import { reservation } from '../../shared/pool/reservations.ts';
 import type { HostReport } from '../../shared/store/records.ts';
 import type { Row } from '../../shared/store/store.ts';
-import { type ClassPlan, resolveClass } from '../class/resolve-class.ts';
 import { regionNamed, type WorkerDeps } from '../deps.ts';
 import { isWarm } from '../machine/new-launch.ts';
 import type { GuestFacts, Inventory } from '../providers/proxmox/inventory.ts';
 import type { Region } from '../providers/proxmox/region.ts';
 import { type Allocator, addressAllocator } from './address-pool.ts';
 import { addLoad, hostLoads } from './capacity.ts';
+import { type ClassPlans, classPlans } from './class-plans.ts';
+import { once } from './once.ts';
 import { type Pinning, pinningOf } from './pinning.ts';
 import { addressesInUse, type OtherVm, otherVms } from './used-addresses.ts';
 
@@ -27,7 +28,7 @@ export interface RegionView {
 }
 
 /** What one round of placement knows. Each outside read is made once, and each decision counts for the next. */
-export interface Board {
+export interface Board extends ClassPlans {
   deps: WorkerDeps;
   /** Every claim that a Machine holds. */
   claims: Set<string>;
@@ -35,7 +36,6 @@ export interface Board {
   isSpokenFor(claim: string): boolean;
   /** The last VMID given out in this round, by region. */
   cursors: Map<string, number>;
-  classPlan(name: string): Promise<ClassPlan>;
   view(region: string): Promise<RegionView>;
   allocator(region: string): Promise<Allocator>;
   isCordoned(region: string, host: string): boolean;
@@ -43,15 +43,6 @@ export interface Board {
   warmVms: Row<'Machine'>[];
   /** Counts a Machine that has just been placed. */
   add(row: Row<'Machine'>): Promise<void>;
-}
-
-function once<T>(read: (key: string) => Promise<T>): (key?: string) => Promise<T> {
-  const reads = new Map<string, Promise<T>>();
-  return (key = '') => {
-    const value = reads.get(key) ?? read(key);
-    reads.set(key, value);
-    return value;
-  };
 }
 
 export async function openBoard(deps: WorkerDeps, rows: Row<'Machine'>[]): Promise<Board> {
@@ -77,7 +68,7 @@ export async function openBoard(deps: WorkerDeps, rows: Row<'Machine'>[]): Promi
     isSpokenFor,
     cursors: new Map(),
     view,
-    classPlan: once((name) => resolveClass(deps, name)),
+    ...classPlans(deps),
     allocator: once(async (region) => {
       const users = await (await view(region)).addressUsers();
       return addressAllocator((address) => users.has(address) || isSpokenFor(addressClaim(address)));

@@ -50,6 +50,7 @@ export async function place(board: Board, row: Row<'Machine'>): Promise<Placemen
   const demand = isWarm(machine) ? { cpu: 0, memory: 0 } : { cpu: size.cpu, memory: size.memoryMiB * MiB };
   const request = { machine, nodeClass, size, demand };
   const { zone, view, warm, pinning } = await choose(board, request, plan.zones);
+  if (!(await board.confirm(nodeClass.metadata.name, zone))) return place(board, row);
 
   const identity = { installation: board.deps.installation, uid: machine.metadata.uid, launch: newLaunchId() };
   const nics = isWarm(machine) ? [] : await nicsFor(board, request, { zone, view }, (nic) => launchMac(identity, nic));

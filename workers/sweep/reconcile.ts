@@ -16,13 +16,15 @@ const PRUNE_EVERY_MS = 3_600_000;
 export function sweepReconciler(deps: WorkerDeps, providers: Providers, everything: Key[]): Reconciler {
   let prunedAt = 0;
   async function reconcile(_name: string, stop: AbortSignal): Promise<Outcome> {
-    await wake(deps, everything);
     const machines = await deps.store.view('Machine');
     const joinable = [...deps.clusters.values()].filter(({ settings }) => !settings.hostOnly);
-    const findings = await Promise.all([
+    const surveys = Promise.all([
       ...[...new Set(Object.values(providers))].map((provider) => provider.list(deps, machines)),
       ...joinable.map((cluster) => surveyCluster(cluster, deps.installation)),
-    ]).then((found) => found.flat());
+    ]);
+    // Once the surveys have begun, so that Machines are held against the inventory that is being read now.
+    const [found] = await Promise.all([surveys, wake(deps, everything)]);
+    const findings = found.flat();
 
     // Read again: a launch is saved before it makes anything, so whatever was sighted has its record by now.
     const hasSightings = findings.some(({ sightings }) => sightings.length > 0);

@@ -4,7 +4,7 @@ import { parseZone } from '../../../shared/template-zones.ts';
 import type { Drift } from '../provider.ts';
 import { fnv1 } from './fnv.ts';
 import type { VmConfig } from './vm-config.ts';
-import type { LaunchWork } from './vm-work.ts';
+import { type LaunchWork, reassuringAge } from './vm-work.ts';
 
 /** The hash of a built template. It follows the user's own words, which may look like one. */
 export const buildHashOf = ({ description = '' }: VmConfig): string | undefined =>
@@ -16,9 +16,16 @@ export function imageIdOf(vmid: number, config: VmConfig): string {
   return buildHashOf(config) ?? `${vmid}-${fnv1(Buffer.from(config.meta ?? ''))}`;
 }
 
+/** An older read may say that the VM's template is unchanged, and only a current one that it is not. */
+async function templateOf(work: LaunchWork, vmid: number): Promise<VmConfig> {
+  const { region, vm } = work;
+  const known = await region.templateConfig(vm.host, vmid, reassuringAge(work));
+  return imageIdOf(vmid, known) === vm.source?.imageID ? known : region.templateConfig(vm.host, vmid);
+}
+
 /** Why this VM should be replaced, if it should. */
 export async function driftOf(work: LaunchWork, nodeClass: ProxmoxNodeClass | undefined): Promise<Drift | undefined> {
-  const { deps, region, vm } = work;
+  const { deps, vm } = work;
   if ((await deps.store.get('Cordon', `${vm.region}/${vm.host}`))?.resource.data.drain) {
     return { reason: 'HostDraining', message: `host ${vm.host} is being drained` };
   }
@@ -31,7 +38,7 @@ export async function driftOf(work: LaunchWork, nodeClass: ProxmoxNodeClass | un
   if (!vm.source) return undefined;
   const vmid = zone ? parseZone(zone).vmid : undefined;
   // A template that is being rebuilt or cannot be read has not been shown to differ, nor to be the same.
-  const template = vmid && (await region.templateConfig(vm.host, vmid).catch(() => undefined));
+  const template = vmid && (await templateOf(work, vmid).catch(() => undefined));
   const known = work.run.status.conditions?.find(({ reason }) => reason === 'ImageDrift');
   if (!vmid || !template || template.lock) return known && { reason: known.reason, message: known.message };
   // After a migration the VM is compared with the new host's copy, which only a built template shares an id with.

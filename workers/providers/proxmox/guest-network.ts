@@ -41,3 +41,7 @@ export function guestNetwork(template: VmConfig, intents: NicIntent[], bridges: 
     SearchDomains: spec.searchDomains?.length ? spec.searchDomains : words(template.searchdomain),
   };
 }
+
+/** Without DHCP, nothing else would tell such a guest of one. */
+export const lacksNameServer = ({ NameServers, Interfaces }: Network): boolean =>
+  !NameServers && !Interfaces?.some((nic) => nic.DHCPv4 || nic.DHCPv6);

@@ -5,27 +5,34 @@ import { ConflictError } from '../../../shared/store/store.ts';
 import { isWarm } from '../../machine/new-launch.ts';
 import type { Inspection } from '../provider.ts';
 import { isProxmoxError } from './client/errors.ts';
+import type { Inventory } from './inventory.ts';
 import { hiddenMessage, locate } from './locate.ts';
 import { TAG } from './marker.ts';
-import { isRunning, type LaunchWork, vmPath } from './vm-work.ts';
+import { isRunning, type LaunchWork, reassuringAge, vmPath } from './vm-work.ts';
 
 /** The shared inventory can only say that all is well. Anything else is asked of the VM itself. */
 export async function inspectVm(work: LaunchWork): Promise<Inspection> {
-  const { run, region, deps } = work;
+  const { region, deps } = work;
   const { vmid, host, startedAt = 0 } = work.vm;
   if (deps.now() - startedAt < deps.proxmox.inventoryAge) return { state: 'present' };
   try {
-    const { guests, hosts } = await region.inventory();
-    const guest = guests.get(vmid);
-    const unseen = hosts.find(({ name }) => name === (guest?.host ?? host))?.unseen;
+    if (looksWell(work, await region.inventory(reassuringAge(work)))) return { state: 'present' };
+    const inventory = await region.inventory();
+    const guest = inventory.guests.get(vmid);
+    const unseen = inventory.hosts.find(({ name }) => name === (guest?.host ?? host))?.unseen;
     if (unseen && guest) return { state: 'unknown', message: unseen };
-    const isAsExpected = guest?.host === host && guest.name === run.launch.hostname && guest.tags.includes(TAG);
-    if (isAsExpected && (guest.running || isWarm(run.machine))) return { state: 'present' };
-    return await askVm(work);
+    return looksWell(work, inventory) ? { state: 'present' } : await askVm(work);
   } catch (error) {
     if (error instanceof ConflictError || work.stop.aborted) throw error;
     return { state: 'unknown', message: messageOf(error) };
   }
+}
+
+/** A guest has a name only where its host has answered. */
+function looksWell({ run, vm }: LaunchWork, { guests }: Inventory): boolean {
+  const guest = guests.get(vm.vmid);
+  const isAsExpected = guest?.host === vm.host && guest.name === run.launch.hostname && guest.tags.includes(TAG);
+  return isAsExpected && (guest.running || isWarm(run.machine));
 }
 
 async function askVm(work: LaunchWork): Promise<Inspection> {

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { recent } from '../../recent.ts';
 import type { ProxmoxClient } from './client/api.ts';
 import { type GuestFacts, type Inventory, readInventory } from './inventory.ts';
+import { readNameServers } from './name-servers.ts';
 import { type VmConfig, vmConfig } from './vm-config.ts';
 
 const text = z.coerce.string().optional();
@@ -17,22 +18,25 @@ export type Bridge = z.infer<typeof interfaces>[number];
 export interface Region {
   name: string;
   client: ProxmoxClient;
-  inventory(): Promise<Inventory>;
+  /** At most `maxAgeMs` old, which is `proxmox.inventoryAge` unless given. */
+  inventory(maxAgeMs?: number): Promise<Inventory>;
   /** The next `inventory` is read anew. */
   forgetInventory(): void;
   /** Always read anew. */
   config(host: string, vmid: number): Promise<VmConfig>;
-  templateConfig(host: string, vmid: number): Promise<VmConfig>;
+  templateConfig(host: string, vmid: number, maxAgeMs?: number): Promise<VmConfig>;
   /** The config of a guest that is not ours, read again when the guest looks different, and otherwise rarely. */
   knownConfig(guest: GuestFacts): Promise<VmConfig>;
   bridges(host: string): Promise<Bridge[]>;
+  /** A host's own, asked through one of its VMs or templates that names none. */
+  nameServers(host: string, vmid: number): Promise<string[]>;
   volumes(host: string, storage: string, filter: { content?: string; vmid?: number }): Promise<z.infer<typeof volumes>>;
   /** A queue for one kind of call, such as destroys on one storage. */
   lane(name: string, width: number): LimitFunction;
 }
 
 const KNOWN_CONFIG_MS = 3_600_000;
-const BRIDGES_MS = 60_000;
+const HOST_NETWORK_MS = 60_000;
 
 const looks = ({ vmid, host, name, running, locked, tags }: GuestFacts): string =>
   [vmid, host, name, running, locked, tags].join('/');
@@ -45,6 +49,7 @@ export function openRegion(
   const templates = recent<VmConfig>(now);
   const known = recent<VmConfig>(now);
   const networks = recent<Bridge[]>(now);
+  const resolvers = recent<string[]>(now);
   const lanes = new Map<string, LimitFunction>();
   const { nodes } = client.api;
 
@@ -61,15 +66,18 @@ export function openRegion(
     name: client.region,
     client,
     config,
-    inventory: () => inventories.get('', inventoryAge, freshInventory),
+    inventory: (maxAgeMs = inventoryAge) => inventories.get('', maxAgeMs, freshInventory),
     forgetInventory: () => inventories.forget(''),
-    templateConfig: (host, vmid) => templates.get(`${host}/${vmid}`, inventoryAge, () => config(host, vmid)),
+    templateConfig: (host, vmid, maxAgeMs = inventoryAge) =>
+      templates.get(`${host}/${vmid}`, maxAgeMs, () => config(host, vmid)),
     // The VMID spreads the expiries, so that no sweep reads them all.
     knownConfig: (guest) =>
       known.get(looks(guest), guest.locked ? 0 : KNOWN_CONFIG_MS * (1 + (guest.vmid % 60) / 60), () =>
         config(guest.host, guest.vmid),
       ),
-    bridges: (host) => networks.get(host, BRIDGES_MS, async () => interfaces.parse(await nodes.$(host).network.$get())),
+    bridges: (host) =>
+      networks.get(host, HOST_NETWORK_MS, async () => interfaces.parse(await nodes.$(host).network.$get())),
+    nameServers: (host, vmid) => resolvers.get(host, HOST_NETWORK_MS, () => readNameServers(client, host, vmid)),
     volumes: async (host, storage, filter) =>
       volumes.parse(await nodes.$(host).storage.$(storage).content.$get(filter)),
     lane(name, width) {

@@ -6,7 +6,7 @@ import { prepareSeed } from '../../machine/seed.ts';
 import { readClassSecrets } from '../../secrets.ts';
 import { isProxmoxError } from './client/errors.ts';
 import { configure } from './configure.ts';
-import { guestNetwork } from './guest-network.ts';
+import { guestNetwork, lacksNameServer } from './guest-network.ts';
 import { VmGoneError } from './locate.ts';
 import { isoName } from './marker.ts';
 import { drivesOf, storageOf } from './vm-config.ts';
@@ -34,6 +34,10 @@ export async function buildSeedIso(work: LaunchWork, templateVmid: number): Prom
     vm.cloned ? region.config(vm.host, vm.vmid) : region.templateConfig(vm.host, templateVmid),
     region.bridges(vm.host),
   ]);
+  const network = guestNetwork(template, vm.nics, bridges, spec);
+  if (lacksNameServer(network)) {
+    network.NameServers = await region.nameServers(vm.host, vm.cloned ? vm.vmid : templateVmid);
+  }
   const files = await prepareSeed(run, {
     ...secrets,
     platform: 'vm',
@@ -45,7 +49,7 @@ export async function buildSeedIso(work: LaunchWork, templateVmid: number): Prom
       region: vm.region,
       zone: vm.host,
     },
-    network: guestNetwork(template, vm.nics, bridges, spec),
+    network,
   });
   return writeIso(files);
 }

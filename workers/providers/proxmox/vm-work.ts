@@ -57,6 +57,13 @@ export function workOn(run: MachineRun): LaunchWork {
   };
 }
 
+/** A sweep of a large fleet outlasts `proxmox.inventoryAge`, and must not read Proxmox again and again meanwhile. */
+const READY_AGE_FACTOR = 6;
+
+/** How old a shared read may be, if all that it does is to leave this Machine as it is. */
+export const reassuringAge = ({ run, deps }: LaunchWork): number =>
+  deps.proxmox.inventoryAge * (run.status.phase === 'Ready' ? READY_AGE_FACTOR : 1);
+
 /** The typed API below the VM's own path. */
 export const vmApi = ({ region, vm }: VmWork) => region.client.api.nodes.$(vm.host).qemu.$(vm.vmid);
 
