@@ -1,6 +1,8 @@
 import { readFileSync } from 'node:fs';
+import { gzipSync } from 'node:zlib';
 import type { V1Secret } from '@kubernetes/client-node';
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { writeIso } from '../../workers/cloud-init/iso.ts';
 import { startProgram } from '../support/programs.ts';
 import { machineManifest } from '../support/yard.ts';
 import { openNetwork } from './network.ts';
@@ -125,7 +127,10 @@ describe('a VM from an image that has containerd and a kubelet', () => {
     expect(await rig.ssh('sudo ls -A /etc/kubernetes')).not.toContain('nodeyard');
   });
 
-  it('hosts a pod-node, which joins from the seed in its Secret', async () => {
+  it("hosts a pod-node, which joins from the seed in its Secret and not from its host's drive", async () => {
+    const drive = gzipSync(writeIso({ 'user-data': '#cloud-config\n', 'meta-data': 'instance-id: host\n' }));
+    await rig.ssh(`echo ${drive.toString('base64')} | base64 -d | gunzip >host.iso && sudo losetup -rf host.iso`);
+    expect(await rig.ssh('sudo blkid -t LABEL=cidata -o device')).toBe('/dev/loop0');
     await rig.yard.apply(
       {
         apiVersion: 'nodeyard.dev/v1alpha1',

@@ -7,6 +7,10 @@ import type { KubePod } from '../../kubernetes/pod-watches.ts';
 export const CONTAINER = 'pod-node';
 export const MACHINE_ANNOTATION = 'nodeyard.dev/machine';
 
+/** A privileged pod sees its host's drives, and cloud-init would let a seed on one of those override the pod's own. */
+const CLOUD_CONFIG = { annotation: 'nodeyard.dev/cloud-config', text: 'datasource: {NoCloud: {fs_label: null}}' };
+const CLOUD_CONFIG_FILE = '99-nodeyard-pod.cfg';
+
 const SCRATCH_FOLDERS = {
   run: '/run',
   containerd: '/var/lib/containerd',
@@ -46,13 +50,14 @@ export function podManifest(nodeClass: PodNodeClassSpec, request: PodRequest): K
   const { name, hostname, size } = request;
   const resources = { cpu: `${size.cpuMillis}m`, memory: `${size.memoryKi}Ki` };
   const scratch = Object.entries(SCRATCH_FOLDERS);
+  const fieldRef = { fieldPath: `metadata.annotations['${CLOUD_CONFIG.annotation}']` };
   return {
     apiVersion: 'v1',
     kind: 'Pod',
     metadata: {
       name,
       labels: { ...labels, 'app.kubernetes.io/name': CONTAINER, ...request.labels },
-      annotations: { ...annotations, ...request.annotations },
+      annotations: { ...annotations, ...request.annotations, [CLOUD_CONFIG.annotation]: CLOUD_CONFIG.text },
     },
     spec: {
       // The host cluster checks the parts that the class's schema leaves open.
@@ -76,12 +81,19 @@ export function podManifest(nodeClass: PodNodeClassSpec, request: PodRequest): K
           resources: { requests: resources, limits: resources },
           volumeMounts: [
             ...scratch.map(([volume, mountPath]) => ({ name: volume, mountPath })),
+            {
+              name: 'cloud-config',
+              mountPath: `/etc/cloud/cloud.cfg.d/${CLOUD_CONFIG_FILE}`,
+              subPath: CLOUD_CONFIG_FILE,
+              readOnly: true,
+            },
             { name: 'seed', mountPath: '/var/lib/cloud/seed/nocloud', readOnly: true },
           ],
         },
       ],
       volumes: [
         ...scratch.map(([volume]) => ({ name: volume, emptyDir: {} })),
+        { name: 'cloud-config', downwardAPI: { items: [{ path: CLOUD_CONFIG_FILE, fieldRef }] } },
         { name: 'seed', secret: { secretName: request.secret, defaultMode: 0o400 } },
       ],
     },

@@ -45,7 +45,8 @@ describe.skipIf(lacksControlPlane())('a pod-node', () => {
       ...['PODNODE_CPU=500m', 'PODNODE_MEMORY=4000000Ki', 'PODNODE_PODS=20'],
     ]);
     expect(container.volumeMounts.map(({ mountPath }) => mountPath)).toEqual([
-      ...['/run', '/var/lib/containerd', '/var/lib/kubelet', '/var/lib/vcluster', '/var/lib/cloud/seed/nocloud'],
+      ...['/run', '/var/lib/containerd', '/var/lib/kubelet', '/var/lib/vcluster'],
+      ...['/etc/cloud/cloud.cfg.d/99-nodeyard-pod.cfg', '/var/lib/cloud/seed/nocloud'],
     ]);
     expect(Object.values((await secretOf(made)).data).map(text)).toEqual(['{}\n', '#cloud-config\n']);
     expect((await leftovers(machine)).filter((name) => name.startsWith('bootstrap-token'))).toEqual([]);
