@@ -233,6 +233,15 @@ describe('faults from the field', () => {
     expect(await yard.violations()).toEqual([]);
   });
 
+  test('a Machine tries each VMID once that no list shows as taken, and then waits for a wider range', async () => {
+    const yard = await startYard({ config: { proxmox: { vmids: { first: 500, last: 501 } } } });
+    for (const vmid of [500, 501]) yard.sim.addVolume({ host: 'pve-1', volid: `local-lvm:vm-${vmid}-disk-0` });
+    await yard.apply(machineManifest('cramped', { zone: 'pve-1' }));
+    await yard.until('Machine', 'cramped', showing({ reason: 'NoFreeVmid' }, /Widen proxmox.vmids/));
+    const tried = yard.sim.requests.filter(({ route }) => route.endsWith('/nextid')).map(({ params }) => params.vmid);
+    expect([tried, clones(yard)]).toEqual([['500', '501'], []]);
+  });
+
   test('a VMID that the spec names is never taken from its owner', async () => {
     const yard = await startYard();
     yard.sim.addVm({ vmid: 300, name: 'database' });

@@ -18,7 +18,7 @@ export async function takeAction(run: MachineRun, provider: Provider): Promise<v
   await report(run, { phase: 'Pending', reason: 'Queued', message }, (draft) => {
     const { machine, state } = draft;
     machine.metadata.action = undefined;
-    Object.assign(state, { failure: undefined, attempts: undefined });
+    Object.assign(state, { failure: undefined, attempts: undefined, lostVmids: undefined });
     if (state.launch && !resumes) state.launch.abandoned = message;
     stopClock(draft);
   });

@@ -18,7 +18,7 @@ export async function initialize(run: MachineRun, provider: Provider): Promise<O
   const message = conditionOf(run.status, 'StaticPodsPending')?.message ?? '';
   await report(run, { phase: 'Ready', stage, reason: 'Ready', message }, (draft) => {
     draft.launch.initialized = true;
-    draft.state.attempts = undefined;
+    Object.assign(draft.state, { attempts: undefined, lostVmids: undefined });
     stopClock(draft);
     setCondition(draft.status, { type: 'Initialized', holds: true, reason: 'Initialized' }, timestamp(run.deps));
   });

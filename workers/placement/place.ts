@@ -59,7 +59,7 @@ export async function place(board: Board, row: Row<'Machine'>): Promise<Placemen
   const vm = {
     region,
     host,
-    vmid: warmLaunch?.vm?.vmid ?? vmidFor(board, machine, view),
+    vmid: warmLaunch?.vm?.vmid ?? vmidFor(board, row, view),
     source: { ...source, host },
     class: { ...nodeClass.spec, ...(warmLaunch?.vm && { resourcePool: warmLaunch.vm.applied?.resourcePool }) },
     diskGiB: diskFor(request),
@@ -147,7 +147,8 @@ function warmVmFor(board: Board, { machine, nodeClass }: Request, zone: Zone): R
   });
 }
 
-function vmidFor({ isSpokenFor, cursors, deps }: Board, { spec }: Machine, view: RegionView): number {
+function vmidFor({ isSpokenFor, cursors, deps }: Board, row: Row<'Machine'>, view: RegionView): number {
+  const { spec } = row.resource;
   const { region, inventory } = view;
   if (spec.vmid) {
     const guest = inventory.guests.get(spec.vmid);
@@ -158,8 +159,12 @@ function vmidFor({ isSpokenFor, cursors, deps }: Board, { spec }: Machine, view:
     );
   }
   const { vmids } = deps.proxmox;
+  const lost = new Set(row.private.lostVmids);
   const isTaken = (vmid: number): boolean =>
-    inventory.guests.has(vmid) || isSpokenFor(vmidClaim(region.name, vmid)) || isSpokenFor(vmidClaim('*', vmid));
+    inventory.guests.has(vmid) ||
+    lost.has(vmid) ||
+    isSpokenFor(vmidClaim(region.name, vmid)) ||
+    isSpokenFor(vmidClaim('*', vmid));
   const vmid = nextVmid(vmids, cursors.get(region.name) ?? view.cursor, isTaken);
   if (!vmid)
     throw new Unplaceable(

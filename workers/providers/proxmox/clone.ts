@@ -14,13 +14,18 @@ const RESEND_PATIENCE_MS = 2000;
 // A longer clone is looked at by short runs, which notice a deletion and the deadline.
 const FOLLOW_MS = 3000;
 
+const LOST_VMIDS_KEPT = 1000;
+
 const cloningMessage = ({ vm }: LaunchWork): string =>
   `cloning template ${vm.source?.vmid} to VM ${vm.vmid} on ${vm.host}`;
 
-function giveUpVmid({ vm, run }: LaunchWork, cause: string): never {
+async function giveUpVmid({ vm, run }: LaunchWork, cause: string): Promise<never> {
   const message = `VMID ${vm.vmid} ${cause}`;
   if (run.launch.spec.vmid)
     throw new MachineFailure('VmidTaken', `${message}. Set another spec.vmid, or leave it out.`);
+  await run.save(({ state }) => {
+    state.lostVmids = [...(state.lostVmids ?? []), vm.vmid].slice(-LOST_VMIDS_KEPT);
+  });
   throw new Relaunch(`${message}; taking another`, { counts: false });
 }
 
@@ -32,11 +37,11 @@ export async function checkVmid(work: LaunchWork, source: Source): Promise<void>
     isVmidFree(region, vm.vmid),
     region.volumes(vm.host, source.storage, { content: 'images', vmid: vm.vmid }),
   ]);
-  if (free && orphan) giveUpVmid(work, `still has the disk ${orphan.volid}, which is not ours`);
+  if (free && orphan) return giveUpVmid(work, `still has the disk ${orphan.volid}, which is not ours`);
   if (free) return;
   // A Store that was restored from a backup does not know how far this launch had come.
   const found = await locate(work);
-  if (found.state !== 'ours') giveUpVmid(work, 'is taken');
+  if (found.state !== 'ours') return giveUpVmid(work, 'is taken');
   if (found.config.lock) throw new Error(`VM ${vm.vmid} on ${vm.host} is locked (${found.config.lock})`);
   await work.save({ cloned: true });
 }
@@ -52,7 +57,7 @@ async function afterClone(work: LaunchWork, error: ProxmoxError | undefined): Pr
   const running = whileCloning(work, cloningMessage(work));
   if (running) return { ...running, cause: 'Cloning' };
   const verdict = await reviewClone(work, Math.min(RESEND_PATIENCE_MS, work.deps.timeouts.lostCall));
-  if (verdict === 'foreign') giveUpVmid(work, 'was taken by somebody else');
+  if (verdict === 'foreign') return giveUpVmid(work, 'was taken by somebody else');
   if (verdict === 'free' && error) throw error;
   return typeof verdict === 'string' ? undefined : verdict;
 }
