@@ -89,3 +89,13 @@ function essence(node: KubeNode): unknown[] {
     status?.nodeInfo?.bootID,
   ];
 }
+
+/** A merge patch that fails with 409 unless the Node is still as it was read. */
+export function patchNodeAsRead(
+  kube: KubeClient,
+  node: KubeNode,
+  patch: { metadata?: object; spec?: object },
+): Promise<KubeNode> {
+  const metadata = { ...patch.metadata, resourceVersion: node.metadata?.resourceVersion };
+  return kube.patch<KubeNode>(nodePath(node.metadata?.name ?? ''), { ...patch, metadata }, 'merge');
+}

@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { labelValue } from '../../events/names.ts';
 import { identityFromLabels, identityLabels, sameIdentity } from '../../shared/identity.ts';
 import { haveSameTaints, taintId } from '../../shared/kubernetes/taints.ts';
-import { type Cluster, type KubeNode, nodePath } from '../cluster.ts';
+import { type Cluster, type KubeNode, nodePath, patchNodeAsRead } from '../cluster.ts';
 import { clusterNamed } from '../deps.ts';
 import type { MachineRun } from './run.ts';
 
@@ -38,15 +38,14 @@ export async function readOurNode(run: MachineRun): Promise<KubeNode | undefined
   return node && isOurNode(run, node) ? node : undefined;
 }
 
-/** A merge patch that fails with 409 unless the Node is still as it was read. */
 export async function patchNode(
   run: MachineRun,
   node: KubeNode,
   patch: { metadata?: object; spec?: object },
 ): Promise<void> {
-  const metadata = { ...patch.metadata, resourceVersion: node.metadata?.resourceVersion };
+  const cluster = clusterOf(run);
   await run.intend();
-  await clusterOf(run)?.kube.patch(nodePath(run.launch.hostname), { ...patch, metadata }, 'merge');
+  if (cluster) await patchNodeAsRead(cluster.kube, node, patch);
 }
 
 export function nodeLabels({ launch, machine, identity }: MachineRun): Record<string, string> {

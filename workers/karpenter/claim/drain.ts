@@ -2,11 +2,11 @@ import type { V1VolumeAttachment } from '@kubernetes/client-node';
 import { toMs } from '../../../events/duration.ts';
 import { holds } from '../../../shared/conditions.ts';
 import type { Outcome } from '../../../shared/queue/queue.ts';
-import { isNodeReady, type KubeNode } from '../../cluster.ts';
+import { isNodeReady, type KubeNode, patchNodeAsRead } from '../../cluster.ts';
 import { drainStep } from '../../kubernetes/drain.ts';
 import { DISRUPTED_TAINT } from '../../kubernetes/pod-traits.ts';
 import { clockTime, hasFinalizer } from '../objects.ts';
-import { deleteNode, distinctTaints, patchNode, readNode, sameTaint } from './node.ts';
+import { deleteNode, distinctTaints, readNode, sameTaint } from './node.ts';
 import { ageOf, type ClaimRun, mark, patchClaim, TERMINATION_FINALIZER, waitOn } from './run.ts';
 
 const DEADLINE = 'karpenter.sh/nodeclaim-termination-timestamp';
@@ -45,7 +45,7 @@ export async function drain(run: ClaimRun): Promise<Outcome> {
 async function closeNode({ karpenter }: ClaimRun, node: KubeNode): Promise<void> {
   const taints = node.spec?.taints ?? [];
   if (!taints.some((taint) => sameTaint(taint, DISRUPTED_TAINT)) || !node.metadata?.labels?.[NO_LOAD_BALANCERS]) {
-    await patchNode(karpenter, node, {
+    await patchNodeAsRead(karpenter.cluster.kube, node, {
       metadata: { labels: { [NO_LOAD_BALANCERS]: 'karpenter' } },
       spec: { taints: distinctTaints([...taints, DISRUPTED_TAINT]) },
     });

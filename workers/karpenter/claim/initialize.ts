@@ -2,9 +2,9 @@ import type { NodeClaimSpec } from '../../../events/node-claim.ts';
 import { toMillis } from '../../../events/quantity.ts';
 import { holds } from '../../../shared/conditions.ts';
 import type { Outcome } from '../../../shared/queue/queue.ts';
-import { isNodeReady, type KubeNode, readyCondition } from '../../cluster.ts';
+import { isNodeReady, type KubeNode, patchNodeAsRead, readyCondition } from '../../cluster.ts';
 import type { Fault } from '../mirror/copy.ts';
-import { nodeOf, patchNode, sameTaint } from './node.ts';
+import { nodeOf, sameTaint } from './node.ts';
 import { type ClaimRun, mark, waitOn } from './run.ts';
 
 const INITIALIZED_LABEL = 'karpenter.sh/initialized';
@@ -19,7 +19,7 @@ export async function initialize(run: ClaimRun): Promise<Outcome> {
   const node = nodeOf(run);
   const lack = node ? lackOf(node, run.claim.spec) : { reason: 'NodeNotFound', message: 'the Node is not seen yet' };
   if (lack || !node) return lack && waitOn(run, 'Initialized', lack, 1000);
-  await patchNode(run.karpenter, node, { metadata: { labels: { [INITIALIZED_LABEL]: 'true' } } });
+  await patchNodeAsRead(run.karpenter.cluster.kube, node, { metadata: { labels: { [INITIALIZED_LABEL]: 'true' } } });
   mark(run, 'Initialized', true);
   await run.karpenter.recordEvent(
     run.claim,

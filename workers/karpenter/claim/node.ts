@@ -1,4 +1,4 @@
-import { type KubeNode, nodePath } from '../../cluster.ts';
+import { type KubeNode, nodePath, patchNodeAsRead } from '../../cluster.ts';
 import type { KarpenterCluster } from '../context.ts';
 import { finalizersOf, hasFinalizer } from '../objects.ts';
 import { type ClaimRun, TERMINATION_FINALIZER } from './run.ts';
@@ -38,16 +38,6 @@ export async function readNode(run: ClaimRun): Promise<KubeNode | undefined> {
   return node && isClaims(run, node) ? node : undefined;
 }
 
-/** A merge patch that fails with 409 unless the Node is still as it was read. */
-export function patchNode(
-  { cluster }: KarpenterCluster,
-  node: KubeNode,
-  patch: { metadata?: object; spec?: object },
-): Promise<KubeNode> {
-  const metadata = { ...patch.metadata, resourceVersion: node.metadata?.resourceVersion };
-  return cluster.kube.patch<KubeNode>(nodePath(node.metadata?.name ?? ''), { ...patch, metadata }, 'merge');
-}
-
 export async function deleteNode({ cluster }: KarpenterCluster, { metadata }: KubeNode): Promise<void> {
   if (metadata?.deletionTimestamp) return;
   await cluster.kube.delete(nodePath(metadata?.name ?? ''), { preconditions: { uid: metadata?.uid } });
@@ -56,7 +46,9 @@ export async function deleteNode({ cluster }: KarpenterCluster, { metadata }: Ku
 /** Lets a Node go whose instance is gone. */
 export async function releaseNode(karpenter: KarpenterCluster, node: KubeNode): Promise<void> {
   if (hasFinalizer(node, TERMINATION_FINALIZER)) {
-    await patchNode(karpenter, node, { metadata: { finalizers: finalizersOf(node, TERMINATION_FINALIZER, false) } });
+    await patchNodeAsRead(karpenter.cluster.kube, node, {
+      metadata: { finalizers: finalizersOf(node, TERMINATION_FINALIZER, false) },
+    });
   }
   await deleteNode(karpenter, node);
 }

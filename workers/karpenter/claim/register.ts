@@ -1,9 +1,9 @@
 import { KARPENTER_API } from '../../../events/resources.ts';
 import { holds } from '../../../shared/conditions.ts';
 import type { Outcome } from '../../../shared/queue/queue.ts';
-import type { KubeNode } from '../../cluster.ts';
+import { type KubeNode, patchNodeAsRead } from '../../cluster.ts';
 import { finalizersOf } from '../objects.ts';
-import { distinctTaints, isOwnedBy, nodeOf, patchNode, sameTaint, UNREGISTERED_TAINT } from './node.ts';
+import { distinctTaints, isOwnedBy, nodeOf, sameTaint, UNREGISTERED_TAINT } from './node.ts';
 import { type ClaimRun, mark, TERMINATION_FINALIZER, waitOn } from './run.ts';
 
 const REGISTERED_LABEL = 'karpenter.sh/registered';
@@ -35,7 +35,7 @@ async function claimNode({ karpenter, claim, machine }: ClaimRun, node: KubeNode
   const { taints = [], startupTaints = [] } = claim.spec;
   const added = node.metadata?.labels?.[DO_NOT_SYNC_TAINTS] === 'true' ? [] : [...taints, ...startupTaints];
   const owner = { apiVersion: KARPENTER_API, kind: 'NodeClaim', name, uid, blockOwnerDeletion: true };
-  await patchNode(karpenter, node, {
+  await patchNodeAsRead(karpenter.cluster.kube, node, {
     metadata: {
       labels: { ...labels, [REGISTERED_LABEL]: 'true' },
       annotations: { ...annotations, [LAST_APPLIED]: undefined },

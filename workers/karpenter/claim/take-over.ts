@@ -2,13 +2,14 @@ import { requestAction } from '../../../shared/admission/action.ts';
 import { INSTALLATION_LABEL, identityFromLabels, identityLabels } from '../../../shared/identity.ts';
 import { again, type Outcome } from '../../../shared/queue/queue.ts';
 import { LABELS } from '../../../shared/requirements.ts';
+import { patchNodeAsRead } from '../../cluster.ts';
 import { deleteToken } from '../../kubernetes/bootstrap-token.ts';
 import { classStateOf } from '../mirror/class-state.ts';
 import type { Fault } from '../mirror/copy.ts';
 import { finalizersOf, groupOf, hasFinalizer } from '../objects.ts';
 import type { Instance } from './instance.ts';
 import { createMachine } from './machine.ts';
-import { nodeOf, patchNode } from './node.ts';
+import { nodeOf } from './node.ts';
 import { type ClaimRun, mark, patchClaim, TERMINATION_FINALIZER } from './run.ts';
 
 export const CONSISTENT = 'ConsistentStateFound';
@@ -92,7 +93,7 @@ async function clearFormerMarks(run: ClaimRun): Promise<void> {
   const former = identityFromLabels(node?.metadata?.labels);
   if (!node || former?.uid !== run.claim.metadata.uid) return;
   const labels = Object.fromEntries(Object.keys(identityLabels(former)).map((key) => [key, null]));
-  await patchNode(run.karpenter, node, { metadata: { labels } });
+  await patchNodeAsRead(run.karpenter.cluster.kube, node, { metadata: { labels } });
 }
 
 /** Removes the bootstrap token of a launch that the Proxmox provider began. The Machine removes its seed. */
