@@ -15,12 +15,15 @@ export interface Reconciler {
 /** By the kind in their keys. */
 export type Reconcilers = Partial<Record<JobKind, Reconciler>>;
 
+export type RunObserver = (kind: string, result: 'done' | 'waiting' | 'failed') => void;
+
 interface RunnerOptions {
   stop: AbortSignal;
   random(): number;
   /** The kinds that have records, which the key `Kind/*` stands for. */
   storedKinds: Kind[];
   deadlineMs?: number;
+  observe?: RunObserver;
 }
 
 const FIRST_RETRY_MS = 200;
@@ -29,7 +32,7 @@ const DEADLINE_MS = 10 * 60_000;
 
 /** Works off the queue until `stop`, and resolves once the runs under way have ended. */
 export async function runReconcilers(ports: Ports, reconcilers: Reconcilers, options: RunnerOptions): Promise<void> {
-  const { stop, random, storedKinds, deadlineMs = DEADLINE_MS } = options;
+  const { stop, random, storedKinds, observe, deadlineMs = DEADLINE_MS } = options;
   const failures = new Map<Key, number>();
   const running = new Set<AbortController>();
   stop.addEventListener('abort', () => {
@@ -51,7 +54,13 @@ export async function runReconcilers(ports: Ports, reconcilers: Reconcilers, opt
     const timer = setTimeout(() => run.abort(new Error('the run passed its deadline')), deadlineMs);
     running.add(run);
     try {
-      return await reconciler.reconcile(name, run.signal);
+      const outcome = await reconciler.reconcile(name, run.signal);
+      observe?.(kind, outcome ? 'waiting' : 'done');
+      return outcome;
+    } catch (error) {
+      // After a conflict, the run is only repeated.
+      observe?.(kind, error instanceof ConflictError ? 'waiting' : 'failed');
+      throw error;
     } finally {
       clearTimeout(timer);
       running.delete(run);

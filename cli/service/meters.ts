@@ -1,7 +1,8 @@
-import { Counter, Histogram, Registry } from 'prom-client';
+import { Counter, Gauge, Histogram, Registry } from 'prom-client';
 import type { CallObserver } from '../../shared/kubernetes/transport.ts';
 import { meterStages, type StageObserver } from '../../shared/metrics/stages.ts';
 import type { TransportOptions } from '../../workers/providers/proxmox/client/transport.ts';
+import type { RunObserver } from '../../workers/runner.ts';
 
 /** The metrics of one process, and the hooks through which its clients and reconcilers report to them. */
 export interface Meters {
@@ -9,6 +10,7 @@ export interface Meters {
   proxmoxCalls(region: string): TransportOptions['observe'];
   kubernetesCalls(cluster: string): CallObserver;
   observeStages: StageObserver;
+  observeRun: RunObserver;
 }
 
 type Call = Parameters<CallObserver>[0] & { route?: string };
@@ -64,6 +66,26 @@ function meterCalls(registry: Registry, system: keyof typeof SYSTEMS): (name: st
   };
 }
 
+function meterRuns(registry: Registry): RunObserver {
+  const registers = [registry];
+  const runs = new Counter({
+    name: 'nodeyard_runs_total',
+    help: 'Runs of reconcilers that have ended, as done, waiting or failed.',
+    labelNames: ['kind', 'result'],
+    registers,
+  });
+  const lastRun = new Gauge({
+    name: 'nodeyard_last_run_timestamp_seconds',
+    help: 'When a run of this kind last ended.',
+    labelNames: ['kind'],
+    registers,
+  });
+  return (kind, result) => {
+    runs.inc({ kind, result });
+    lastRun.setToCurrentTime({ kind });
+  };
+}
+
 export function createMeters(): Meters {
   const registry = new Registry();
   return {
@@ -71,5 +93,6 @@ export function createMeters(): Meters {
     proxmoxCalls: meterCalls(registry, 'proxmox'),
     kubernetesCalls: meterCalls(registry, 'kubernetes'),
     observeStages: meterStages(registry),
+    observeRun: meterRuns(registry),
   };
 }

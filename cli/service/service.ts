@@ -112,7 +112,8 @@ export async function startService(settings: ServiceSettings): Promise<Service> 
     const routes = parts.flatMap((part) => part.routes ?? []);
     const app = isApi ? createApi(deps, routes) : createRouter(deps, [healthRoute, readinessRoute(deps), ...routes]);
     const { url, close } = await serveApp(app, { host, port, flag: '--port' });
-    const working = worker ? runWorkers(worker, parts, { sweepInterval: config.sweepInterval, stop }) : undefined;
+    const running = { sweepInterval: config.sweepInterval, stop, observe: meters.observeRun };
+    const working = worker ? runWorkers(worker, parts, running) : undefined;
     closers.push(close, () => working);
     return {
       url,

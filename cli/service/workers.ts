@@ -10,7 +10,7 @@ import { placementReconciler } from '../../workers/placement/reconcile.ts';
 import { podNodeProvider } from '../../workers/providers/pod-node/provider.ts';
 import type { Providers } from '../../workers/providers/provider.ts';
 import { proxmoxProvider } from '../../workers/providers/proxmox/provider.ts';
-import { type Reconcilers, runReconcilers } from '../../workers/runner.ts';
+import { type Reconcilers, type RunObserver, runReconcilers } from '../../workers/runner.ts';
 import { sweepReconciler } from '../../workers/sweep/reconcile.ts';
 import type { Contribution } from './part.ts';
 
@@ -20,7 +20,7 @@ const providers: Providers = { ProxmoxNodeClass: proxmoxProvider, PodNodeClass: 
 export async function runWorkers(
   deps: WorkerDeps,
   parts: Contribution[],
-  { sweepInterval, stop }: { sweepInterval: number; stop: AbortSignal },
+  { sweepInterval, stop, observe }: { sweepInterval: number; stop: AbortSignal; observe: RunObserver },
 ): Promise<void> {
   const reconcilers: Reconcilers = {
     Machine: machineReconciler(deps, providers),
@@ -35,7 +35,7 @@ export async function runWorkers(
 
   const timer = setInterval(() => void wake(deps, [SWEEP]), sweepInterval);
   await Promise.all([
-    runReconcilers(deps, reconcilers, { stop, random: deps.random, storedKinds }),
+    runReconcilers(deps, reconcilers, { stop, random: deps.random, storedKinds, observe }),
     wake(deps, [SWEEP]),
   ]).finally(() => clearInterval(timer));
 }

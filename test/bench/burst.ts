@@ -36,8 +36,8 @@ export function ourBurstMs(clone: Clone, redisUrl?: string) {
   });
 }
 
-/** Linked clones. Ansible is given hosts and VMIDs in advance and the free strategy, and its clock starts at its first call. */
-export async function ansibleBurstMs(forks: number) {
+/** Ansible is given hosts and VMIDs in advance and the free strategy, and its clock starts at its first call. */
+export async function ansibleBurstMs(clone: Clone, forks: number) {
   const { sim, dir, lastStart, close } = await startProxmox();
   try {
     const hosts = names.map((name, index) => [
@@ -54,7 +54,7 @@ export async function ansibleBurstMs(forks: number) {
       vmid: '{{ id }}',
     };
     const steps = [
-      { clone: 'ubuntu', vmid: '{{ source }}', newid: '{{ id }}', format: 'unspecified', full: false },
+      { clone: 'ubuntu', vmid: '{{ source }}', newid: '{{ id }}', format: 'unspecified', full: clone === 'full' },
       { update: true, cores: 2, memory: 4096, ipconfig: { ipconfig0: 'ip=dhcp' } },
       { state: 'started' },
     ];

@@ -14,37 +14,44 @@ const simulator = {
 };
 const SAMPLE_MS = 10;
 const QUIET_MS = 1000;
+const MACHINES_DONE = 'nodeyard_runs_total{kind="Machine",result="done"}';
+const LAST_RUN = 'nodeyard_last_run_timestamp_seconds';
 
-/** Resolves to the last moment at which nodeyard was at work, once it has rested for a second. */
-async function restingSince({ busyMs }: Stage) {
+/** Resolves once nodeyard has rested for a second. */
+async function rested({ busyMs }: Stage) {
   let [busy, since] = [busyMs(), performance.now()];
   while (performance.now() - since < QUIET_MS) {
     await sleep(SAMPLE_MS);
     if (busyMs() - busy > SAMPLE_MS / 4) since = performance.now();
     busy = busyMs();
   }
-  return since;
 }
 
-/** From the request for a sweep until the process rests again: every record has been reconciled by then. */
-async function sweep(stage: Stage) {
-  await restingSince(stage);
+/** From the request for a sweep until its last run has ended. It fails unless every Machine was reconciled. */
+async function sweep(stage: Stage, machines: number) {
+  const before = await stage.metrics();
+  await rested(stage);
   stage.sim.requests.length = 0;
-  const began = performance.now();
+  const began = Date.now();
   await stage.call('POST', '/v1/events', {
     specversion: '1.0',
     type: 'dev.nodeyard.sweep',
     source: 'bench',
     id: randomUUID(),
   });
-  return { ms: (await restingSince(stage)) - began, calls: stage.sim.requests.length };
+  await rested(stage);
+  const after = await stage.metrics();
+  const reconciled = after[MACHINES_DONE] - before[MACHINES_DONE];
+  if (!(reconciled >= machines)) throw new Error(`a sweep reconciled ${reconciled} of ${machines} Machines`);
+  const ends = Object.entries(after).flatMap(([name, seconds]) => (name.startsWith(LAST_RUN) ? seconds * 1000 : []));
+  return { ms: Math.max(...ends) - began, calls: stage.sim.requests.length };
 }
 
 /** Launches Machines up to each size in turn, and measures sweeps and memory while they are all Ready. */
 export function fleet(sizes: number[]) {
   const annotations = { 'nodeyard.dev/clone': 'linked' };
   return onStage({ simulator, annotations, config: { sweepInterval: '24h' } }, async (stage) => {
-    await restingSince(stage);
+    await rested(stage);
     const idleMB = stage.residentMB();
     const steps = [];
     for (const size of sizes) {
@@ -53,7 +60,7 @@ export function fleet(sizes: number[]) {
       await pLimit(20).map(indexes, (index) => stage.request(`m-${index}`, { address: address(index) }));
       await until(`${size} Ready Machines`, () => stage.readyCount() >= size, { pollMs: 1000 });
       const sweeps = [];
-      while (sweeps.length < 7) sweeps.push(await sweep(stage));
+      while (sweeps.length < 7) sweeps.push(await sweep(stage, size));
       const [sweepMs, calls] = [median(sweeps.map(({ ms }) => ms)), median(sweeps.map((each) => each.calls))];
       steps.push({ machines: size, sweepMs, calls, residentMB: stage.residentMB(), peakMB: stage.peakMB() });
     }

@@ -1,7 +1,9 @@
 // Every figure of docs/performance.md that concerns VMs, side by side in one run. That page has the method.
+import { spawnSync } from 'node:child_process';
 import { cpus, loadavg } from 'node:os';
 import { parseArgs } from 'node:util';
 import build from '../support/build.ts';
+import { lacksProgram } from '../support/programs.ts';
 import { startRedis } from '../support/redis.ts';
 import { ansibleBurstMs, burstBoundMs, ourBurstMs } from './burst.ts';
 import { fleet } from './fleet.ts';
@@ -29,11 +31,14 @@ const sections = {
 
   async ansible() {
     const linkedMsByForks = {};
-    for (const forks of FORKS) linkedMsByForks[forks] = await ansibleBurstMs(forks);
+    for (const forks of FORKS) linkedMsByForks[forks] = await ansibleBurstMs('linked', forks);
     const ourMs = await ourBurstMs('linked');
+    // With fewer forks than VMs, it would sit out the 20 s of a full clone more than once.
+    const full = { ms: await ansibleBurstMs('full', Math.max(...FORKS)), ourMs: await ourBurstMs('full') };
     return {
       burstToAnsible: ourMs / Math.min(...Object.values<number>(linkedMsByForks)),
-      ansible: { dates: 'from 2023', linkedMsByForks, ourMs },
+      fullBurstToAnsible: full.ourMs / full.ms,
+      ansible: { dates: 'from 2023', linkedMsByForks, ourMs, full },
     };
   },
 
@@ -51,7 +56,8 @@ const sections = {
     const { idleMB, steps } = await fleet([500, 5000]);
     const [small, large] = steps;
     const memory = { idleMB, fleetMB: large.residentMB };
-    return { growthAtTenTimes: large.sweepMs / small.sweepMs, callsPerIdleSweep: large.calls, ...memory, fleet: steps };
+    const calls = { callsPerIdleSweep: large.calls, sweepCallsAtTenTimes: large.calls / small.calls };
+    return { growthAtTenTimes: large.sweepMs / small.sweepMs, ...calls, ...memory, fleet: steps };
   },
 };
 
@@ -64,6 +70,7 @@ const GOALS = {
   growthAtTenTimes: ['≤', 12],
   launchOverheadMs: ['≤', 300],
   callsPerLaunch: ['≤', 15],
+  sweepCallsAtTenTimes: ['≤', 1],
   idleMB: ['≤', 150],
   fleetMB: ['≤', 400],
 } as const;
@@ -72,6 +79,10 @@ const { values: flags, positionals } = parseArgs({ options: { json: { type: 'boo
 const chosen = positionals.length > 0 ? positionals : Object.keys(sections);
 if (chosen.some((name) => !Object.hasOwn(sections, name)))
   throw new Error(`name any of: ${Object.keys(sections).join(', ')}`);
+
+const hasAnsible = () => spawnSync('/usr/bin/python3', ['-c', 'import ansible, proxmoxer, requests']).status === 0;
+if ((chosen.includes('ansible') && !hasAnsible()) || (chosen.includes('burst') && lacksProgram('redis-server')))
+  throw new Error('this needs Redis, Ansible and proxmoxer. Install them with: sudo .ci/install debian');
 
 build();
 const machine = { cpu: cpus()[0].model, cores: cpus().length, node: process.version, loadBefore: loadavg()[0] };
@@ -90,6 +101,6 @@ console.log(
 for (const [key, [sign, goal]] of flags.json ? [] : Object.entries(GOALS).filter(([key]) => key in results)) {
   const isMet = sign === '≤' ? results[key] <= goal : results[key] >= goal;
   console.log(
-    `${key.padEnd(18)}${results[key].toFixed(2).padStart(8)}  goal ${sign} ${rounded('', goal)}  ${isMet ? 'met' : 'MISSED'}`,
+    `${key.padEnd(22)}${results[key].toFixed(2).padStart(8)}  goal ${sign} ${rounded('', goal)}  ${isMet ? 'met' : 'MISSED'}`,
   );
 }

@@ -108,6 +108,12 @@ async function startStage({ simulator, redisUrl, config }: StageOptions) {
     call,
     request: (name: string, spec: object = {}, query = '') =>
       call('PUT', `/v1/machines/${name}${query}`, { spec: { classRef: { name: 'default' }, ...spec } }),
+    /** The value of each series of `/metrics`, by its name and labels. */
+    async metrics() {
+      const response = await fetch(`${url}/metrics`, { headers: { authorization: `Bearer ${TOKEN}` } });
+      const series = (await response.text()).matchAll(/^(nodeyard_\S+) (\S+)$/gm);
+      return Object.fromEntries([...series].map(([, name, value]) => [name, Number(value)]));
+    },
     /** How many Machines have logged that they are Ready. */
     readyCount: () => server.stderr().split('"phase":"Ready"').length - 1,
     residentMB: () => megabytes('VmRSS'),

@@ -59,6 +59,7 @@ describe.skipIf(lacksProgram('promtool'))('promtool', () => {
         .toMatchObject({
           'nodeyard_machines{phase="Ready"}': 1,
           'nodeyard_machines{phase="Failed"}': 0,
+          'nodeyard_runs_total{kind="Machine",result="done"}': expect.toSatisfy((runs) => runs > 0),
           'nodeyard_callbacks_waiting{destination="ci"}': 1,
           'nodeyard_sweep_success{place="kubernetes/test"}': 1,
           'nodeyard_machine_stage_duration_seconds_count{stage="join"}': 1,
