@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Usage: disks.sh OUT DEBIAN KUBERNETES_PROGRAMS
-# Makes a kernel, an initrd, the Kubernetes packages, and prepared.raw: a node with the pod-node image on it.
+# Makes a kernel, an initrd, an apt mirror and two disks. stock.raw lacks containerd, the kubelet and the guest agent.
+# prepared.raw has them, and the pod-node image.
 set -euo pipefail
 out=$1 debian=$2 programs=$3
 here=$(dirname "$0")
@@ -120,6 +121,7 @@ mkdir "$work"
 dpkg -x "$debian"/debs/containerd_*.deb "$work/containerd"
 "$here/mirror.sh" "$out/mirror" "$debian/debs" "$programs"
 make_stock
+make_disk stock
 prepare
 add_pod_node_image
 make_disk prepared
