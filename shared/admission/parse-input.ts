@@ -88,9 +88,18 @@ function withoutNulls(value: unknown, subject: string, path: Problem['path']): u
   return copy;
 }
 
+const compiled = new WeakMap<z.ZodType, z.ZodType>();
+
+/** Several times as fast on valid input, and the same in all else. */
+function compiledOnce<T>(schema: z.ZodType<T>): z.ZodType<T> {
+  if (!compiled.has(schema)) compiled.set(schema, z.compile(schema));
+  // It was compiled from this very schema.
+  return compiled.get(schema) as z.ZodType<T>;
+}
+
 /** Parses what a person wrote, in which a null counts as absent. Throws a 422 `Refusal` that begins with `subject`. */
 export function parseInput<T>(schema: z.ZodType<T>, input: unknown, subject: string): T {
-  const result = schema.safeParse(withoutNulls(input, subject, []), { error: wording });
+  const result = compiledOnce(schema).safeParse(withoutNulls(input, subject, []), { error: wording });
   if (!result.success) throw refusalOf(subject, problemsOf(result.error));
   return result.data;
 }
