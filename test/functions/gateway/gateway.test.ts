@@ -97,6 +97,20 @@ describe('who gets in', () => {
     expect((await read()).status).toBe(403);
   });
 
+  it("gives no ConfigMap where it could be another cluster's", async () => {
+    const gateway = await startGateway();
+    const declare = async (name: string, cluster: string) =>
+      amend(gateway, (await gateway.declare(name, { cluster, sourceAddress: '127.0.0.1' })).row, (draft) =>
+        Object.assign(draft.private, { memoryValues: '0=1' }),
+      );
+    const read = async () => (await rawExchange(gateway.url, rawRequest(CONFIG_MAP))).status;
+    await declare('a', 'test');
+    await declare('b', 'test');
+    expect(await read()).toBe(200);
+    await declare('c', 'other');
+    await expect.poll(read).toBe(409);
+  });
+
   it.each([
     [{}, 'bind the board with sourceAddress, token or clientCertificate'],
     [{ token: OLD, profile: 'esp32' }, 'there is no profile "esp32" (the configuration has: pico-w)'],
