@@ -3,6 +3,7 @@ import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { conditionOf } from '../../../shared/conditions.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../support/control-plane.ts';
+import { instancesOf, launchPool } from '../../support/pools.ts';
 import { machineManifest, openYard, type Yard } from '../../support/yard.ts';
 
 const KUBEADM = '/etc/kubernetes/manifests';
@@ -61,6 +62,19 @@ describe.skipIf(lacksControlPlane())('static pods on VMs', () => {
     await cluster.client.patch('/api/v1/namespaces/default/pods/static-busybox-edge-1/status', { status }, 'merge');
     const message = 'container "busybox": CrashLoopBackOff: back-off 10s';
     await yard.until('Machine', 'edge-1', { status: { staticPods: [{ message }] } });
+  });
+
+  test("a pool's reach each of its members, and none is replaced for that", async () => {
+    const pool = (image) => ({ replicas: 2, template: { cluster: 'test', staticPods: [staticPod('agent', image)] } });
+    await launchPool(yard, 'fleet', pool('agent:1'));
+    const before = instancesOf(yard);
+    await launchPool(yard, 'fleet', pool('agent:2'));
+    const members = Object.keys(before).filter((name) => name.startsWith('fleet-'));
+    const imageOn = (name) =>
+      parse(disks.get(name).text(`${KUBEADM}/nodeyard_default_agent.yaml`)).spec.containers[0].image;
+    await expect.poll(() => members.map(imageOn)).toEqual(['agent:2', 'agent:2']);
+    expect(instancesOf(yard)).toEqual(before);
+    await yard.remove('MachinePool', 'fleet');
   });
 
   test.each([
