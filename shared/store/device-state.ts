@@ -24,6 +24,8 @@ export interface ContainerRecord {
   /** Set while the board is to run this attempt. */
   order?: RunOrder | undefined;
   startedAt?: string | undefined;
+  /** The image of this attempt, once the pod names another. The run is stopped, and the next one has that. */
+  outdatedImage?: string | undefined;
   /** Set for good once there will be no further attempt. */
   ended?: Ending | undefined;
   previous?: Ending | undefined;

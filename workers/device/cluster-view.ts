@@ -19,6 +19,7 @@ export interface ClusterView extends Cluster {
 
 export function openClusterView(ports: Ports, cluster: Cluster, stop: AbortSignal): ClusterView {
   const byNode = new Map<string, Map<string, KubePod>>();
+  let isListed = false;
   const onError = (error: unknown): void =>
     ports.log.warn({ cluster: cluster.name, err: error }, 'cannot follow the pods or the ConfigMap of boards');
 
@@ -37,7 +38,8 @@ export function openClusterView(ports: Ports, cluster: Cluster, stop: AbortSigna
     else pods.set(metadata.uid ?? '', pod);
     if (pods.size > 0) byNode.set(node, pods);
     else byNode.delete(node);
-    hint(node).catch(onError);
+    // All Devices are woken after the first list, which has every pod of the cluster.
+    if (isListed) hint(node).catch(onError);
   }
 
   const { kube, nodes } = cluster;
@@ -49,7 +51,10 @@ export function openClusterView(ports: Ports, cluster: Cluster, stop: AbortSigna
     onError,
     onChange: () => void wake(ports, [everyOf('Device')]),
   });
-  void Promise.all([nodes.ready, pods.ready]).then(() => wake(ports, [everyOf('Device')]));
+  void Promise.all([nodes.ready, pods.ready]).then(() => {
+    isListed = true;
+    return wake(ports, [everyOf('Device')]);
+  });
   return {
     ...cluster,
     configMaps,

@@ -2,7 +2,7 @@ import { doubled } from '../../shared/back-off.ts';
 import { runId } from '../../shared/device/run-id.ts';
 import type { ContainerRecord, Ending } from '../../shared/store/device-state.ts';
 import type { Board } from './board.ts';
-import { type Container, orderFor, STOCK_FIRMWARE, type Waiting, type Workload } from './workload.ts';
+import { type Container, mustEnd, orderFor, STOCK_FIRMWARE, type Waiting, type Workload } from './workload.ts';
 
 const FIRST_BACK_OFF_MS = 10_000;
 const LAST_BACK_OFF_MS = 300_000;
@@ -38,7 +38,8 @@ function endingOf(id: string, { startedAt }: ContainerRecord, { report }: Board,
 function afterEnding(record: ContainerRecord, ending: Ending, workload: Workload, now: number): ContainerRecord {
   const { restartPolicy = 'Always' } = workload.spec;
   const restarts = restartPolicy === 'Always' || (restartPolicy === 'OnFailure' && ending.exitCode !== 0);
-  if (!restarts || workload.isDeleted) return { attempt: record.attempt, previous: record.previous, ended: ending };
+  if (record.outdatedImage && !mustEnd(workload)) return { attempt: record.attempt + 1, previous: ending };
+  if (!restarts || mustEnd(workload)) return { attempt: record.attempt, previous: record.previous, ended: ending };
   const crashes = now - Date.parse(ending.startedAt ?? '') > HEALTHY_RUN_MS ? 0 : (record.crashes ?? 0);
   const retryAt = crashes > 0 ? now + doubled(FIRST_BACK_OFF_MS, crashes - 1, LAST_BACK_OFF_MS) : undefined;
   return { attempt: record.attempt + 1, previous: ending, crashes: crashes + 1, retryAt };
@@ -69,19 +70,31 @@ export function planContainer(
   const idle = { container, id, ready: false, record: { ...record, order: undefined } };
   if (record.ended) return idle;
 
-  const order = workload.isDeleted ? undefined : orderFor(workload, container, id, board);
+  const orderedImage = record.order?.image;
+  const outdatedImage = record.outdatedImage ?? (orderedImage === container.image ? undefined : orderedImage);
+  const mustStop = mustEnd(workload) || outdatedImage !== undefined;
+  const order = orderFor(workload, container, id, board);
   const run = board.report.pods.find((candidate) => candidate.id === id);
   if (run) {
-    const ready = run.ready !== false && !workload.isDeleted;
-    return { container, id, ready, record: { ...record, order, startedAt: record.startedAt ?? kubeTime(now) } };
+    const ready = run.ready !== false && !mustStop && !board.report.faults?.includes('NotReady');
+    const startedAt = record.startedAt ?? kubeTime(now);
+    return {
+      container,
+      id,
+      ready,
+      record: { ...record, order: mustStop ? undefined : order, outdatedImage, startedAt },
+    };
   }
   const creating = { reason: 'ContainerCreating' };
-  if (!workload.isDeleted) {
-    const obstacle = obstacleTo(container, record, board, now);
-    return obstacle ? { ...idle, waiting: obstacle } : { ...idle, record: { ...record, order }, waiting: creating };
-  }
   // Only the next beat tells whether the board has acted on the order.
-  if (board.report.starting.includes(id)) return { ...idle, waiting: creating };
+  if (mustStop && board.report.starting.includes(id)) {
+    return { ...idle, record: { ...idle.record, outdatedImage }, waiting: creating };
+  }
+  if (!mustEnd(workload)) {
+    const obstacle = obstacleTo(container, record, board, now);
+    const next = { ...record, order: obstacle ? undefined : order, outdatedImage: undefined };
+    return { ...idle, record: next, waiting: obstacle ?? creating };
+  }
   const ended = { exitCode: KILLED, reason: 'ContainerStatusUnknown', finishedAt: kubeTime(now) };
   return { ...idle, record: { ...idle.record, ended } };
 }

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { V1NodeCondition } from '@kubernetes/client-node';
 import type { Resource } from '../../events/resources.ts';
+import type { BoardProfile } from '../../shared/device/profiles.ts';
 import { INSTALLATION_LABEL } from '../../shared/identity.ts';
 import type { Plain } from '../../shared/kubernetes/client.ts';
 import { haveSameTaints, taintId } from '../../shared/kubernetes/taints.ts';
@@ -17,6 +18,8 @@ export interface NodeSource {
   device: Resource<'Device'>;
   board: Board;
   installation: string;
+  /** All profiles, so that the conditions of the one that it had before leave the Node. */
+  profiles: BoardProfile[];
   /** Where the API server is to fetch logs. */
   logsAt: { address: string; port: number } | undefined;
 }
@@ -105,8 +108,11 @@ export function statusChange(source: NodeSource, node: KubeNode | undefined, at:
     },
   };
 
-  const { addresses, daemonEndpoints, nodeInfo } = old;
+  const { addresses, daemonEndpoints, nodeInfo, conditions = [] } = old;
+  const known = [...ours, ...source.profiles.flatMap((each) => each.conditions)];
+  const others = conditions.filter(({ type }) => !known.some((condition) => condition.type === type));
   const inStep =
+    conditions.length === ours.length + others.length &&
     isDeepStrictEqual({ addresses, daemonEndpoints, nodeInfo }, facts) &&
     isDeepStrictEqual([old.capacity, old.allocatable].map(inMillis), [capacity, allocatable].map(inMillis)) &&
     ours.every(({ type, status, reason }) => found(type)?.status === status && found(type)?.reason === reason);
@@ -117,7 +123,6 @@ export function statusChange(source: NodeSource, node: KubeNode | undefined, at:
     const lastTransitionTime = last?.status === condition.status ? last.lastTransitionTime : at;
     return { ...condition, lastHeartbeatTime: at, lastTransitionTime };
   });
-  const others = old.conditions?.filter(({ type }) => !ours.some((condition) => condition.type === type)) ?? [];
   // The client's types rename `Port`, which is its name on the wire.
   return { ...facts, capacity, allocatable, conditions: [...stamped, ...others] } as KubeNode['status'];
 }

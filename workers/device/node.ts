@@ -50,7 +50,13 @@ export async function syncNode(
 ): Promise<KubeNode | undefined> {
   const { deps, name, row, heardAt } = run;
   const { kube } = view;
-  const source = { device: row.resource, board, installation: deps.installation, logsAt: deps.logsAt.get(view.name) };
+  const source: NodeSource = {
+    device: row.resource,
+    board,
+    installation: deps.installation,
+    profiles: Object.values(deps.settings.profiles),
+    logsAt: deps.logsAt.get(view.name),
+  };
   let node = found ?? (heardAt ? await createNode(run, view, source) : undefined);
   if (!node) return undefined;
 

@@ -3,7 +3,7 @@ import { runId } from '../../shared/device/run-id.ts';
 import type { PodRecord } from '../../shared/store/device-state.ts';
 import { type Board, inMillis, total } from './board.ts';
 import { type ContainerPlan, planContainer } from './container.ts';
-import { objectionTo, requestsOf, type Waiting, type Workload } from './workload.ts';
+import { mustEnd, objectionTo, requestsOf, type Waiting, type Workload } from './workload.ts';
 
 const DEFAULT_GRACE_SECONDS = 30;
 
@@ -17,10 +17,10 @@ export interface PodPlan {
 
 export const hasEnded = (phase: string | undefined): boolean => phase === 'Succeeded' || phase === 'Failed';
 
-function phaseOf(containers: ContainerPlan[]): string {
+function phaseOf({ isOverdue }: Workload, containers: ContainerPlan[]): string {
   const records = containers.map(({ record }) => record);
   if (records.every(({ ended }) => ended)) {
-    return records.every(({ ended }) => ended?.exitCode === 0) ? 'Succeeded' : 'Failed';
+    return !isOverdue && records.every(({ ended }) => ended?.exitCode === 0) ? 'Succeeded' : 'Failed';
   }
   return records.every(({ startedAt, ended, previous }) => startedAt || ended || previous) ? 'Running' : 'Pending';
 }
@@ -41,7 +41,7 @@ function lackOfRoom(workload: Workload, board: Board, others: PodRecord[]): Wait
 function heldBack(workload: Workload, waiting: Waiting): PodPlan {
   const plan = { id: '', ready: false, record: { attempt: 0 }, waiting };
   const containers = workload.spec.containers.map((container) => ({ ...plan, container }));
-  return { workload, phase: workload.isDeleted ? 'Failed' : 'Pending', containers };
+  return { workload, phase: mustEnd(workload) ? 'Failed' : 'Pending', containers };
 }
 
 function planPod(workload: Workload, before: PodRecord | undefined, board: Board, now: number): PodPlan {
@@ -53,7 +53,7 @@ function planPod(workload: Workload, before: PodRecord | undefined, board: Board
       Object.entries(before?.containers ?? {}).find(([key]) => key === container.name) ?? [];
     return planContainer(workload, container, record, board, now);
   });
-  const phase = phaseOf(containers);
+  const phase = phaseOf(workload, containers);
   const grace =
     (manifest ? undefined : pod?.metadata?.deletionGracePeriodSeconds) ?? spec.terminationGracePeriodSeconds;
   const record: PodRecord = {
@@ -67,12 +67,18 @@ function planPod(workload: Workload, before: PodRecord | undefined, board: Board
   return { workload, phase, containers, record };
 }
 
+/** A record by which the gateway has the board stop the pod, within its grace period. */
+export function withoutOrders(record: PodRecord): PodRecord {
+  const containers = Object.entries(record.containers).map(([name, { attempt }]) => [name, { attempt }]);
+  return { ...record, containers: Object.fromEntries(containers) };
+}
+
 /** A pod that is gone keeps its record, and so its grace period and its hardware, until the board has stopped it. */
 function windingDown(uid: string, record: PodRecord, { report }: Board): PodRecord | undefined {
   const entries = Object.entries(record.containers);
   const running = [...report.starting, ...report.pods.flatMap(({ id, state }) => (state === 'running' ? [id] : []))];
-  if (!entries.some(([name, { attempt }]) => running.includes(runId(uid, name, attempt)))) return undefined;
-  return { ...record, containers: Object.fromEntries(entries.map(([name, { attempt }]) => [name, { attempt }])) };
+  const runs = entries.some(([name, { attempt }]) => running.includes(runId(uid, name, attempt)));
+  return runs ? withoutOrders(record) : undefined;
 }
 
 /**

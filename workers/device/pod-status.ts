@@ -5,9 +5,12 @@ import type { KubePod } from './cluster-view.ts';
 import type { ContainerPlan } from './container.ts';
 import { hasEnded, type PodPlan } from './plan-pods.ts';
 
+const DEADLINE_EXCEEDED = { reason: 'DeadlineExceeded', message: 'The pod ran past its activeDeadlineSeconds' };
+
 function containerStatus({ container, record, id, ready, waiting }: ContainerPlan): Plain<V1ContainerStatus> {
   const { attempt, startedAt, ended, previous } = record;
-  const { name, image = '' } = container;
+  const { name } = container;
+  const image = record.outdatedImage ?? container.image ?? '';
   const hasRun = !waiting;
   return {
     name,
@@ -52,6 +55,7 @@ export function podStatusChange(plan: PodPlan, pod: KubePod, hostIP: string, at:
   const next = {
     ...old,
     phase: plan.phase,
+    ...(plan.workload.isOverdue && hasEnded(plan.phase) && DEADLINE_EXCEEDED),
     hostIP,
     hostIPs: [{ ip: hostIP }],
     startTime: old.startTime ?? at,

@@ -12,7 +12,7 @@ import type { ClusterView } from './cluster-view.ts';
 import { boardFacts } from './device-status.ts';
 import { readMemoryValues } from './memory-values.ts';
 import { renewLease } from './node.ts';
-import { hasEnded, planPods } from './plan-pods.ts';
+import { hasEnded, type PodPlan, planPods } from './plan-pods.ts';
 import { publishPod } from './publish-pod.ts';
 import { removeDevice } from './removal.ts';
 import type { DeviceDeps, DeviceRun, Obstacle } from './run.ts';
@@ -63,6 +63,9 @@ function inputsOf({ row, name, heardAt }: DeviceRun, view: ClusterView): string 
   return [row.version, Boolean(heardAt), view.isCurrent(), view.configMaps.synced(), ...versions].join();
 }
 
+const awaitsTime = ({ workload, containers }: PodPlan): boolean =>
+  Boolean(workload.spec.activeDeadlineSeconds) || containers.some(({ record }) => record.retryAt);
+
 async function tend(run: DeviceRun, board: Board): Promise<Outcome> {
   const { deps, row, name, heardAt } = run;
   const view = deps.viewOf(row.resource.spec.cluster);
@@ -86,16 +89,16 @@ async function tend(run: DeviceRun, board: Board): Promise<Outcome> {
   const obstacle = patience > 0 ? survey.obstacle : { reason: 'Silent', message };
   await save(run, obstacle, (draft) => {
     Object.assign(draft.resource.status, boardFacts(board, planned, survey.problems));
-    draft.private.pods = planned.records;
+    // An empty list would have the board stop whatever it runs.
+    if (!survey.isBlind || draft.private.pods || planned.plans.length > 0) draft.private.pods = planned.records;
     draft.private.nodeUid = survey.node?.metadata?.uid ?? draft.private.nodeUid;
   });
 
   // Kubernetes marks the pods of a silent Node as not ready, and that must stand.
-  const isLive = heardAt && survey.node && isNodeReady(survey.node);
+  const isLive = heardAt && survey.node && (isNodeReady(survey.node) || board.report.faults?.includes('NotReady'));
   const due = planned.plans.filter(({ phase }) => isLive || hasEnded(phase));
   await Promise.all(due.map((plan) => publishPod(run, view.kube, plan, board.report.address)));
-  const backsOff = planned.plans.some(({ containers }) => containers.some(({ record }) => record.retryAt));
-  if (isLive && !obstacle && !backsOff && !survey.problems?.size) deps.settled.set(name, inputs);
+  if (isLive && !obstacle && !planned.plans.some(awaitsTime) && !survey.problems?.size) deps.settled.set(name, inputs);
   return patience > 0 ? again(patience, 'the board may go silent') : undefined;
 }
 

@@ -1,13 +1,13 @@
 import { KubeError } from '../../shared/kubernetes/client.ts';
 import { isNodeReady, type KubeNode } from '../cluster.ts';
+import { isFinished, isMirror } from '../kubernetes/pod-traits.ts';
 import type { Board } from './board.ts';
 import { type ClusterView, type KubePod, podPath } from './cluster-view.ts';
 import { syncMirrors } from './mirror-pods.ts';
 import { findNode, isOurNode, syncNode } from './node.ts';
-import { hasEnded } from './plan-pods.ts';
 import { removePod } from './publish-pod.ts';
 import type { DeviceRun, Obstacle } from './run.ts';
-import { boundWorkload, isMirror, staticWorkload, type Workload } from './workload.ts';
+import { boundWorkload, staticWorkload, type Workload } from './workload.ts';
 
 /** The reason while the watches are starting, or starting again. */
 export const UNSYNCED = 'ClusterNotListed';
@@ -17,6 +17,8 @@ interface Survey {
   node?: KubeNode | undefined;
   obstacle?: Obstacle | undefined;
   workloads: Workload[];
+  /** The cluster's pods could not be seen. */
+  isBlind?: boolean;
   /** The uids of recorded pods that may well exist, although they are not among the workloads. */
   unseen: string[];
   /** Why a static pod has no mirror, by uid. */
@@ -26,16 +28,23 @@ interface Survey {
 const byAge = (a: KubePod, b: KubePod): number =>
   (a.metadata?.creationTimestamp ?? '').localeCompare(b.metadata?.creationTimestamp ?? '');
 
-/** The pods bound to the Node. Another worker's cache may be ahead of ours, so a pod is looked for before it is lost. */
+/**
+ * The pods bound to the Node. Another worker's cache may be ahead of ours, so where the records and the cache disagree
+ * the API server decides: a pod may be new to us, or one that we would admit may have run and ended already.
+ */
 async function boundPods({ row, name }: DeviceRun, view: ClusterView): Promise<KubePod[]> {
+  const records = row.private.pods ?? {};
   const cached = view.podsOn(name).filter((pod) => !isMirror(pod));
-  const missed = Object.entries(row.private.pods ?? {})
+  const isAgreed = (pod: KubePod): boolean => isFinished(pod) || Object.hasOwn(records, pod.metadata?.uid ?? '');
+  const unrecorded = cached.filter((pod) => !isAgreed(pod)).map(({ metadata }) => ({ ...metadata }));
+  const uncached = Object.entries(records)
     .filter(([uid, { isStatic }]) => !isStatic && !cached.some(({ metadata }) => metadata?.uid === uid))
-    .map(async ([uid, record]) => {
-      const pod = await view.kube.get<KubePod>(podPath(record.namespace, record.name));
-      return pod?.metadata?.uid === uid ? [pod] : [];
-    });
-  return [...cached, ...(await Promise.all(missed)).flat()].sort(byAge);
+    .map(([uid, record]) => ({ ...record, uid }));
+  const asked = [...unrecorded, ...uncached].map(async (known) => {
+    const pod = await view.kube.get<KubePod>(podPath(known.namespace, known.name));
+    return pod && pod.metadata?.uid === known.uid ? [pod] : [];
+  });
+  return [...cached.filter(isAgreed), ...(await Promise.all(asked)).flat()].sort(byAge);
 }
 
 function obstacleAt(node: KubeNode | undefined, { report }: Board): Obstacle | undefined {
@@ -53,6 +62,7 @@ export async function surveyBoard(run: DeviceRun, board: Board): Promise<Survey>
   const statics = staticPods.map((manifest) => staticWorkload(manifest, name));
   const unseen = Object.entries(row.private.pods ?? {}).flatMap(([uid, { isStatic }]) => (isStatic ? [] : [uid]));
   const blind = (reason: string, message: string): Survey => ({
+    isBlind: true,
     workloads: statics,
     unseen,
     obstacle: { reason, message },
@@ -68,11 +78,11 @@ export async function surveyBoard(run: DeviceRun, board: Board): Promise<Survey>
     if (!view.isCurrent()) return { ...blind(UNSYNCED, `the pods of cluster "${cluster}" have not been listed`), node };
 
     const pods = await boundPods(run, view);
-    const isOver = ({ status }: KubePod): boolean => hasEnded(status?.phase);
-    for (const pod of pods) if (isOver(pod) && pod.metadata?.deletionTimestamp) await removePod(view.kube, pod);
+    for (const pod of pods) if (isFinished(pod) && pod.metadata?.deletionTimestamp) await removePod(view.kube, pod);
     const mirrored = node ? await syncMirrors(run, view, statics, node) : { statics, problems: undefined };
     // The API server would let a pod that has ended run again.
-    const workloads = [...mirrored.statics, ...pods.filter((pod) => !isOver(pod)).map(boundWorkload)];
+    const bound = pods.filter((pod) => !isFinished(pod)).map((pod) => boundWorkload(pod, deps.now()));
+    const workloads = [...mirrored.statics, ...bound];
     return { node, workloads, unseen: [], problems: mirrored.problems, obstacle: obstacleAt(node, board) };
   } catch (error) {
     if (!(error instanceof KubeError) || [404, 409].includes(error.status)) throw error;

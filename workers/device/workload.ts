@@ -22,7 +22,11 @@ export interface Workload {
   pod?: KubePod | undefined;
   manifest?: StaticPod;
   isDeleted?: boolean;
+  /** It is past its `activeDeadlineSeconds`. */
+  isOverdue?: boolean;
 }
+
+export const mustEnd = ({ isDeleted, isOverdue }: Workload): boolean => Boolean(isDeleted || isOverdue);
 
 /** Why a container is not running yet. */
 export interface Waiting {
@@ -35,11 +39,12 @@ export const STOCK_FIRMWARE: Waiting = {
   message: 'the stock firmware cannot run pods: flash one that sends heartbeats',
 };
 
-export const isMirror = (pod: KubePod): boolean => pod.metadata?.annotations?.[MIRROR] !== undefined;
-
-export function boundWorkload(pod: KubePod): Workload {
+export function boundWorkload(pod: KubePod, now: number): Workload {
   const { uid = '', namespace = '', name = '', deletionTimestamp } = pod.metadata ?? {};
-  return { uid, namespace, name, spec: pod.spec ?? { containers: [] }, pod, isDeleted: Boolean(deletionTimestamp) };
+  const spec = pod.spec ?? { containers: [] };
+  const activeSeconds = (now - Date.parse(pod.status?.startTime ?? '')) / 1000;
+  const isOverdue = activeSeconds >= (spec.activeDeadlineSeconds ?? Number.POSITIVE_INFINITY);
+  return { uid, namespace, name, spec, pod, isDeleted: Boolean(deletionTimestamp), isOverdue };
 }
 
 export function staticWorkload(manifest: StaticPod, node: string): Workload {
@@ -58,16 +63,27 @@ const amountsOf = ({ resources }: Container): Record<string, string> => ({
 export const requestsOf = ({ spec }: Workload): Record<string, number> =>
   total([{ pods: 1000 }, ...spec.containers.map((container) => inMillis(amountsOf(container)))]);
 
+/** As a kubelet reads it: `$(NAME)` is a variable that has been defined so far, and `$$` is a plain `$`. */
+const expanded = (text: unknown, variables: Map<string, string>): string =>
+  String(text)
+    .replace(/\$\$|\$\(([^)]{0,253})\)/g, (whole, name?: string) =>
+      name === undefined ? '$' : (variables.get(name) ?? whole),
+    )
+    // Variables that quote each other grow without bound, and one of this length is refused anyway.
+    .slice(0, MAX_ORDER_BYTES);
+
 export function orderFor(workload: Workload, container: Container, id: string, board: Board): RunOrder {
   const { name, image = '', command = [], args = [], env = [] } = container;
   const hardware = Object.entries(amountsOf(container)).filter(([resource]) => Object.hasOwn(board.hardware, resource));
   const unlessEmpty = <T>(entries: [string, T][]) => (entries.length > 0 ? Object.fromEntries(entries) : undefined);
+  const variables = new Map<string, string>();
+  for (const variable of env) variables.set(variable.name, expanded(variable.value ?? '', variables));
   return {
     id,
     name: `${workload.namespace}/${workload.name}/${name}`,
     image,
-    args: command.length + args.length > 0 ? [...command, ...args].map(String) : undefined,
-    env: unlessEmpty(env.map((variable) => [variable.name, String(variable.value ?? '')])),
+    args: command.length + args.length > 0 ? [...command, ...args].map((word) => expanded(word, variables)) : undefined,
+    env: unlessEmpty([...variables]),
     hardware: unlessEmpty(hardware.map(([resource, amount]) => [resource, toUnits(amount)])),
   };
 }

@@ -3,12 +3,15 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { get } from 'node:https';
 import { dirname, join } from 'node:path';
-import { afterAll, beforeAll, describe, expect, it, onTestFinished } from 'vitest';
+import { afterAll, beforeAll, describe, expect, it, onTestFinished, vi } from 'vitest';
 import { configFile, configIn } from '../../../cli/config/config.ts';
 import { createLog } from '../../../cli/service/log.ts';
 import { startService } from '../../../cli/service/service.ts';
 import { startHeartbeatBoard } from '../../../sandbox/board/heartbeat-board.ts';
 import { exchange } from '../../../sandbox/board/link.ts';
+import { deviceSettings } from '../../../shared/device/settings.ts';
+import { boardOf } from '../../../workers/device/board.ts';
+import { surveyBoard } from '../../../workers/device/survey.ts';
 import { readiness, startBoardYard } from '../../support/board-yard.ts';
 import { deviceManifest, rawExchange, rawRequest } from '../../support/boards.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../support/control-plane.ts';
@@ -61,6 +64,37 @@ describe.skipIf(lacksControlPlane())('boards when things go wrong', () => {
     expect(steady.allocatable.pods).toBe('0');
   });
 
+  it('shows the pods of a board that says it is not ready, and gives them their grace when its Device goes', async () => {
+    const yard = await startBoardYard(cluster, { heartbeatInterval: '10s' });
+    await yard.apply(deviceManifest('ailing'));
+    await yard.createPod('patient', {}, { nodeName: 'ailing', terminationGracePeriodSeconds: 7 });
+    async function beat(...pods: object[]) {
+      const body = { boot: 'a', faults: ['NotReady'], pods };
+      return JSON.parse((await rawExchange(yard.url, rawRequest('POST /v1/devices/ailing/heartbeat', body))).body);
+    }
+    const { id } = await vi.waitUntil(async () => (await beat()).run[0], { timeout: 30_000 });
+    await beat({ id, state: 'running' });
+    const containerStatuses = [{ ready: false, state: { running: {} } }];
+    await expect.poll(() => yard.pod('patient')).toMatchObject({ status: { phase: 'Running', containerStatuses } });
+
+    await yard.call('DELETE', '/v1/devices/ailing');
+    await expect.poll(async () => (await beat({ id, state: 'running' })).stop).toEqual([{ id, grace: 7 }]);
+    await beat({ id, state: 'exited' });
+    await yard.gone('Device', 'ailing');
+  });
+
+  it("takes a former profile's conditions off the Node, and leaves those of others", async () => {
+    const yard = await startBoardYard(cluster, { profiles: { plain: { capacity: { cpu: 1, memory: '1Mi' } } } });
+    await yard.board('refitted');
+    const theirs = { type: 'Inspected', status: 'True' };
+    await cluster.client.patch('/api/v1/nodes/refitted/status', { status: { conditions: [theirs] } }, 'strategic');
+    const types = async () => (await yard.node('refitted')).status.conditions.map(({ type }) => type);
+    expect(await types()).toContain('OCICompatible');
+    await yard.apply(deviceManifest('refitted', { profile: 'plain', sourceAddress: '127.0.0.1' }));
+    await expect.poll(types).not.toContain('OCICompatible');
+    expect(await types()).toContain('Inspected');
+  });
+
   it('hands a stock board its ConfigMap as it changes', async () => {
     const yard = await startBoardYard(cluster);
     await yard.apply(deviceManifest('reader'));
@@ -71,6 +105,27 @@ describe.skipIf(lacksControlPlane())('boards when things go wrong', () => {
     await cluster.client.patch(`${path}/pico-config`, { data: { memory_values: '2=ff\n3=zz\n' } }, 'merge');
     await expect.poll(() => memory[2]).toBe(255);
     expect(JSON.stringify((await yard.get('Device', 'reader')).status.conditions)).toContain('is left out');
+  });
+
+  it('does not run a pod again that has ended, although the cache of a second worker still shows it running', async () => {
+    const yard = await startBoardYard(cluster);
+    const board = await yard.board('once');
+    await yard.createPod('job', {}, { nodeName: 'once', restartPolicy: 'Never' });
+    await yard.podIsReady('job');
+    const stale = await yard.pod('job');
+    board.exit('default/job/gpio', 0);
+    const { worker } = yard.service();
+    await expect.poll(async () => (await worker.store.get('Device', 'once')).private.pods).toEqual({});
+
+    const view = { ...worker.clusters.get('test'), isCurrent: () => true, podsOn: () => [stale] };
+    const settings = deviceSettings.parse({});
+    const deps = { ...worker, settings, logsAt: new Map(), leases: { last() {} }, viewOf: () => view };
+    const row = await worker.store.get('Device', 'once');
+    const survey = await surveyBoard(
+      { deps, row, name: 'once' },
+      boardOf(settings.profiles['pico-w'], row.private.report),
+    );
+    expect(survey).toMatchObject({ workloads: [], unseen: [] });
   });
 
   it('brings back a deleted Node and its Lease', async () => {
@@ -235,6 +290,16 @@ describe.skipIf(lacksControlPlane())('boards when things go wrong', () => {
     const pod = { metadata: { name: 'own' }, spec: { containers: [{ name: 'c', image: 'pico/temp-sensor:v1' }] } };
     await yard.apply(deviceManifest('island', { sourceAddress: '127.0.0.1', staticPods: [pod] }));
     await expect.poll(board.running).toEqual(['default/bound/gpio', 'default/own-island/c']);
+
+    // As after a restore from a backup that is older than the board's first beat.
+    await yard.apply(deviceManifest('unknown'));
+    const running = { boot: 'a', pods: [{ id: '5d41402a', state: 'running' }] };
+    const beat = () => rawExchange(yard.url, rawRequest('POST /v1/devices/unknown/heartbeat', running));
+    await beat();
+    await yard.until('Device', 'unknown', { status: { protocol: 'heartbeat' } });
+    expect(JSON.parse((await beat()).body).stop).toEqual([]);
+    await yard.remove('Device', 'unknown', '?force=true');
+
     await yard.call('DELETE', '/v1/devices/island');
     await expect.poll(async () => readiness(await yard.get('Device', 'island')).message).toContain('--force');
     await yard.remove('Device', 'island', '?force=true');

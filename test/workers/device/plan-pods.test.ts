@@ -77,6 +77,48 @@ describe('restart policy', () => {
   });
 });
 
+describe('a changed image', () => {
+  const NEW = 'pico/gpio-controller:v1';
+  const change = (board, image: string) => Object.assign(board.workloads[0].spec.containers[0], { image });
+
+  it('stops the run with grace and starts the next at once, even where nothing else would be restarted', () => {
+    const board = bench(workload('p', {}, { restartPolicy: 'Never' }));
+    const id = board.start();
+    change(board, NEW);
+    board.plan();
+    expect(board.beat({ id, state: 'running' })).toMatchObject({ stop: [{ id, grace: 30 }], run: [] });
+    board.beat({ id, state: 'exited' });
+    expect(board.plan()[0].phase).toBe('Running');
+    expect(board.beat({ id, state: 'exited' })).toMatchObject({ forget: [id], run: [{ image: NEW }] });
+  });
+
+  it.each([
+    ['has acted on', true],
+    ['has missed', false],
+  ])('never passes for that of an order which the board %s', (_case, hasActed) => {
+    const board = bench(workload('p'));
+    board.plan();
+    const [{ id }] = board.beat().run;
+    change(board, NEW);
+    board.plan();
+    const pods = hasActed ? [{ id, state: 'running' }] : [];
+    board.beat(...pods);
+    board.plan();
+    expect(board.beat(...pods)).toMatchObject(hasActed ? { stop: [{ id }], run: [] } : { run: [{ id, image: NEW }] });
+  });
+});
+
+it('expands variables as a kubelet does', () => {
+  const env = Object.entries({ PIN: '4', BOTH: '$(PIN)+$(LATER)', LATER: '$&' }).map(([name, value]) => ({
+    name,
+    value,
+  }));
+  const board = bench(workload('p', { env, args: ['--pin=$(PIN)', '$$(PIN)', '$(NONE)', '$(LATER)', '$PIN $('] }));
+  board.plan();
+  const [order] = board.beat().run;
+  expect([order.args, order.env.BOTH]).toEqual([['--pin=4', '$(PIN)', '$(NONE)', '$&', '$PIN $('], '4+$(LATER)']);
+});
+
 describe('deletion', () => {
   it('waits for the beat after an order, which the board may have acted on', () => {
     const board = bench(workload('p'));
@@ -103,6 +145,7 @@ it.each([
   [{ env: [{ name: 'A', valueFrom: {} }] }, {}, 'only env with a plain value'],
   [{ volumeMounts: [{ name: 'data' }] }, {}, 'cannot mount volumes'],
   [{ args: ['x'.repeat(1024)] }, {}, 'a board can be sent 1024'],
+  [{ env: Array.from({ length: 64 }, () => ({ name: 'A', value: 'x$(A)$(A)' })) }, {}, 'a board can be sent 1024'],
   [{ args: 'blink' }, {}, 'must be lists'],
   [{ resources: { limits: { memory: '64KB' } } }, {}, 'memory is not a quantity'],
   [{ resources: { limits: { memory: '201Ki' } } }, {}, 'too little memory'],

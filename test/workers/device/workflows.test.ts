@@ -187,6 +187,23 @@ describe.skipIf(lacksControlPlane())("an administrator's work with boards", () =
     expect(await kubectl('get pod job')).toMatch(/0\/1 +Completed/);
   });
 
+  it('follows a changed image, and ends a pod at its deadline', async () => {
+    const yard = await startBoardYard(cluster);
+    const board = await yard.board('changing');
+    await yard.createPod('updated', { ...NO_HARDWARE, env: [{ name: 'STOP_SECONDS', value: '0.2' }] });
+    await yard.createPod('timed', NO_HARDWARE, { activeDeadlineSeconds: 2 });
+    await yard.podIsReady('updated');
+
+    await kubectl('set image pod/updated gpio=pico/temp-sensor:v1');
+    const restarted = { image: 'pico/temp-sensor:v1', restartCount: 1, lastState: { terminated: { exitCode: 0 } } };
+    await expect.poll(() => yard.pod('updated')).toMatchObject({ status: { containerStatuses: [restarted] } });
+    await expect.poll(() => kubectl('logs updated')).toBe('started pico/temp-sensor:v1\n');
+    await expect
+      .poll(() => yard.pod('timed'))
+      .toMatchObject({ status: { phase: 'Failed', reason: 'DeadlineExceeded' } });
+    expect(board.running()).toEqual(['default/updated/gpio']);
+  });
+
   it('runs static pods without the scheduler, and restores a deleted mirror without a restart', async () => {
     const yard = await startBoardYard(cluster);
     const staticPod = (name: string, image: string, namespace?: string) => ({
