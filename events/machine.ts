@@ -126,13 +126,13 @@ export const machineSpec = machineFields
   .superRefine((spec, context) => {
     for (const [field, message] of contradictions(spec)) context.addIssue({ code: 'custom', path: [field], message });
   })
-  .overwrite((spec) => ({
-    ...spec,
-    ...(spec.instanceType ? {} : { resources: { cpu: 2, memory: '4Gi', ...spec.resources } }),
+  .overwrite((spec) => {
+    if (!spec.instanceType) spec.resources = { cpu: 2, memory: '4Gi', ...spec.resources };
     // With a cluster and no userData the default depends on the class, so the launch settles it.
-    ...(!spec.join && (!spec.cluster || spec.userData) ? { join: 'none' as const } : {}),
-    ...(spec.ssh ? { ssh: { user: 'ubuntu', authorizedKeys: [], ...spec.ssh } } : {}),
-  }));
+    if (!spec.cluster || spec.userData) spec.join ??= 'none';
+    if (spec.ssh) spec.ssh = { user: 'ubuntu', authorizedKeys: [], ...spec.ssh };
+    return spec;
+  });
 export type MachineSpec = z.infer<typeof machineSpec>;
 
 export const phase = z.enum([

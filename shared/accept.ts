@@ -72,11 +72,11 @@ async function make(deps: AdmissionDeps, change: Change, delivery: Delivery, onc
     },
   };
   if (change.verb === 'apply') {
-    const options = { ...actor, ...once, createOnly: change.createOnly, eventTime: time };
+    const options = { createOnly: change.createOnly, eventTime: time, ...actor, ...once };
     return applyManifest(await withRegions(deps, change.manifest), change.manifest, options);
   }
   if (change.verb === 'claim') {
-    return applyClaim(deps, change.claim, change.manifest, { ...actor, ...once, eventTime: time });
+    return applyClaim(deps, change.claim, change.manifest, { eventTime: time, ...actor, ...once });
   }
   if (change.verb === 'act') {
     return {

@@ -70,11 +70,9 @@ function newMetadata(deps: AdmissionDeps, manifest: Manifest, options: ApplyOpti
 
 function draftOf(deps: AdmissionDeps, manifest: Manifest, before: Row<PublicKind> | undefined, options: ApplyOptions) {
   const old = before?.resource.metadata;
-  const metadata: Metadata = {
-    ...(old ?? newMetadata(deps, manifest, options)),
-    labels: unlessEmpty(manifest.metadata.labels),
-    annotations: unlessEmpty(manifest.metadata.annotations),
-  };
+  const metadata = old ? { ...old } : newMetadata(deps, manifest, options);
+  metadata.labels = unlessEmpty(manifest.metadata.labels);
+  metadata.annotations = unlessEmpty(manifest.metadata.annotations);
   const draft: Draft = rulesFor(manifest.kind).draft?.(manifest, metadata, before) ?? {
     // The status is of the manifest's kind, which the types lose across a union.
     resource: { ...manifest, metadata, status: before?.resource.status ?? {} } as Resource,

@@ -24,7 +24,8 @@ export function draftMachine(
     phase: 'Pending',
     timeline: [{ stage: 'queue', at: metadata.creationTimestamp }],
   };
-  return { resource: { ...manifest, metadata, spec, status }, private: userData ? { ...state, userData } : state };
+  const resource = { apiVersion: manifest.apiVersion, kind: manifest.kind, metadata, spec, status };
+  return { resource, private: userData ? { userData, ...state } : state };
 }
 
 /** Only what changes is checked, so that a Machine can still be edited after its cluster left the configuration. */

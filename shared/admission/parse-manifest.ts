@@ -16,6 +16,8 @@ const ADDED_BY_SERVERS = [
   'deletionGracePeriodSeconds',
 ];
 
+const NOT_OWN = [...ADDED_BY_SERVERS, 'namespace'];
+
 /** kubectl keeps a copy of the whole manifest here, a Secret's values included. */
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
@@ -33,7 +35,7 @@ function kindAdvice(kind: unknown): string {
 
 function ownMetadata(kind: PublicKind, metadata: unknown): unknown {
   if (!isMapping(metadata)) return metadata;
-  const own = without(metadata, [...ADDED_BY_SERVERS, 'namespace']);
+  const own = without(metadata, NOT_OWN);
   if (isMapping(own.annotations)) own.annotations = without(own.annotations, [LAST_APPLIED]);
   if (kind === 'Secret') own.namespace = metadata.namespace || 'default';
   return own;
@@ -59,22 +61,28 @@ export function parseManifest(input: unknown): Manifest {
   if (input.apiVersion !== apiVersionOf(kind)) {
     throw refusalOf(subject, [{ path: ['apiVersion'], message: `a ${kind} has apiVersion ${apiVersionOf(kind)}` }]);
   }
-  const own = { ...without(input, ['status']), metadata: ownMetadata(kind, metadata) };
+  const { status: _status, ...own } = input;
+  own.metadata = ownMetadata(kind, metadata);
   if (kind === 'MachinePool') Object.assign(own, { spec: withBareMembers(input.spec) });
   return parseInput<Manifest>(kinds[kind].manifest, own, subject);
 }
 
+interface Defaults {
+  name?: string;
+  namespace?: string | undefined;
+}
+
+function withDefaults(metadata: unknown, defaults: Defaults): unknown {
+  if (!isMapping(metadata)) return metadata;
+  const { name, namespace, ...others } = metadata;
+  return { name: name ?? defaults.name, namespace: namespace ?? defaults.namespace, ...others };
+}
+
 /** Parses a manifest whose kind is known from its route or event, which may also supply what its metadata lacks. */
-export function parseManifestAs(
-  kind: PublicKind,
-  input: unknown,
-  defaults: { name?: string; namespace?: string | undefined } = {},
-): Manifest {
+export function parseManifestAs(kind: PublicKind, input: unknown, defaults: Defaults = {}): Manifest {
   if (!isMapping(input)) return parseManifest(input);
   if ((input.kind ?? kind) !== kind) throw refusalOf('manifest', [{ path: ['kind'], message: `must be ${kind} here` }]);
-  const given = input.metadata ?? {};
-  const metadata = isMapping(given)
-    ? { ...given, name: given.name ?? defaults.name, namespace: given.namespace ?? defaults.namespace }
-    : given;
-  return parseManifest({ ...input, kind, apiVersion: input.apiVersion ?? apiVersionOf(kind), metadata });
+  const { apiVersion, kind: _kind, metadata: given, ...content } = input;
+  const metadata = withDefaults(given ?? {}, defaults);
+  return parseManifest({ apiVersion: apiVersion ?? apiVersionOf(kind), kind, metadata, ...content });
 }
