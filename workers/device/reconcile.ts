@@ -89,8 +89,8 @@ async function tend(run: DeviceRun, board: Board): Promise<Outcome> {
   const obstacle = patience > 0 ? survey.obstacle : { reason: 'Silent', message };
   await save(run, obstacle, (draft) => {
     Object.assign(draft.resource.status, boardFacts(board, planned, survey.problems));
-    // An empty list would have the board stop whatever it runs.
-    if (!survey.isBlind || draft.private.pods || planned.plans.length > 0) draft.private.pods = planned.records;
+    // A first list without the cluster's pods would have the board stop those that it runs.
+    if (!survey.isBlind || draft.private.pods || board.report.pods.length === 0) draft.private.pods = planned.records;
     draft.private.nodeUid = survey.node?.metadata?.uid ?? draft.private.nodeUid;
   });
 

@@ -292,7 +292,7 @@ describe.skipIf(lacksControlPlane())('boards when things go wrong', () => {
     await expect.poll(board.running).toEqual(['default/bound/gpio', 'default/own-island/c']);
 
     // As after a restore from a backup that is older than the board's first beat.
-    await yard.apply(deviceManifest('unknown'));
+    await yard.apply(deviceManifest('unknown', { sourceAddress: '127.0.0.1', staticPods: [pod] }));
     const running = { boot: 'a', pods: [{ id: '5d41402a', state: 'running' }] };
     const beat = () => rawExchange(yard.url, rawRequest('POST /v1/devices/unknown/heartbeat', running));
     await beat();
