@@ -11,8 +11,8 @@ export interface MachinePrivate {
   launch?: Launch;
   /** Launches given up since the Machine was last Ready. */
   attempts?: number;
-  /** The VMIDs that it has given up since then, as they were taken in a way that no list of VMs shows. */
-  lostVmids?: number[];
+  /** When it gave up each VMID since then, as it was taken in a way that no list of VMs shows. */
+  lostVmids?: { vmid: number; at: number }[];
   /** The pods that were lost one soon after the other, oldest first. */
   lostPods?: { launch: string; reason: string; message: string }[];
   /** The VM that `spec.adopt` names was taken over, so a later launch clones a new one. */

@@ -233,13 +233,24 @@ describe('faults from the field', () => {
     expect(await yard.violations()).toEqual([]);
   });
 
-  test('a Machine tries each VMID once that no list shows as taken, and then waits for a wider range', async () => {
-    const yard = await startYard({ config: { proxmox: { vmids: { first: 500, last: 501 } } } });
+  async function launchAmongOrphans(inventoryAge: string) {
+    const yard = await startYard({ config: { proxmox: { inventoryAge, vmids: { first: 500, last: 501 } } } });
     for (const vmid of [500, 501]) yard.sim.addVolume({ host: 'pve-1', volid: `local-lvm:vm-${vmid}-disk-0` });
     await yard.apply(machineManifest('cramped', { zone: 'pve-1' }));
-    await yard.until('Machine', 'cramped', showing({ reason: 'NoFreeVmid' }, /Widen proxmox.vmids/));
+    return yard;
+  }
+
+  test('a Machine tries each VMID once that no list shows as taken, and then waits for a wider range', async () => {
+    const yard = await launchAmongOrphans('10s');
+    await yard.until('Machine', 'cramped', showing({ reason: 'NoFreeVmid' }, /2 of them by leftover disks.*Widen/));
     const tried = yard.sim.requests.filter(({ route }) => route.endsWith('/nextid')).map(({ params }) => params.vmid);
     expect([tried, clones(yard)]).toEqual([['500', '501'], []]);
+  });
+
+  test('later it tries those VMIDs again, and in the end fails with what holds them', async () => {
+    const yard = await launchAmongOrphans('10ms');
+    await yard.until('Machine', 'cramped', showing({ phase: 'Failed' }, /still has the disk local-lvm:vm-50.-disk-0/));
+    expect(clones(yard)).toEqual([]);
   });
 
   test('a VMID that the spec names is never taken from its owner', async () => {

@@ -147,6 +147,9 @@ function warmVmFor(board: Board, { machine, nodeClass }: Request, zone: Zone): R
   });
 }
 
+/** After this many inventory ages, a Machine tries a VMID again that it had to give up: the cause may be mended. */
+const LOST_FOR_AGES = 60;
+
 function vmidFor({ isSpokenFor, cursors, deps }: Board, row: Row<'Machine'>, view: RegionView): number {
   const { spec } = row.resource;
   const { region, inventory } = view;
@@ -158,19 +161,22 @@ function vmidFor({ isSpokenFor, cursors, deps }: Board, row: Row<'Machine'>, vie
       `VMID ${spec.vmid} is taken by "${guest.name ?? 'a guest'}" on ${guest.host}. Set another spec.vmid, or spec.adopt to take that VM over.`,
     );
   }
-  const { vmids } = deps.proxmox;
-  const lost = new Set(row.private.lostVmids);
+  const { vmids, inventoryAge } = deps.proxmox;
+  const since = deps.now() - inventoryAge * LOST_FOR_AGES;
+  const lost = new Set(row.private.lostVmids?.flatMap(({ vmid, at }) => (at > since ? vmid : [])));
   const isTaken = (vmid: number): boolean =>
     inventory.guests.has(vmid) ||
     lost.has(vmid) ||
     isSpokenFor(vmidClaim(region.name, vmid)) ||
     isSpokenFor(vmidClaim('*', vmid));
   const vmid = nextVmid(vmids, cursors.get(region.name) ?? view.cursor, isTaken);
-  if (!vmid)
+  if (!vmid) {
+    const unlisted = lost.size > 0 ? `, ${lost.size} of them by leftover disks or VMs that the token cannot see` : '';
     throw new Unplaceable(
       'NoFreeVmid',
-      `every VMID from ${vmids.first} to ${vmids.last} is taken. Widen proxmox.vmids.`,
+      `every VMID from ${vmids.first} to ${vmids.last} is taken${unlisted}. Widen proxmox.vmids.`,
     );
+  }
   cursors.set(region.name, vmid);
   return vmid;
 }

@@ -23,10 +23,13 @@ async function giveUpVmid({ vm, run }: LaunchWork, cause: string): Promise<never
   const message = `VMID ${vm.vmid} ${cause}`;
   if (run.launch.spec.vmid)
     throw new MachineFailure('VmidTaken', `${message}. Set another spec.vmid, or leave it out.`);
+  const { lostVmids = [] } = run.state;
+  const others = lostVmids.filter(({ vmid }) => vmid !== vm.vmid);
   await run.save(({ state }) => {
-    state.lostVmids = [...(state.lostVmids ?? []), vm.vmid].slice(-LOST_VMIDS_KEPT);
+    state.lostVmids = [...others, { vmid: vm.vmid, at: run.deps.now() }].slice(-LOST_VMIDS_KEPT);
   });
-  throw new Relaunch(`${message}; taking another`, { counts: false });
+  // Only going round the range for a second time can go on without end.
+  throw new Relaunch(`${message}; taking another`, { counts: others.length < lostVmids.length });
 }
 
 /** Before the first request: the VMID must be free, and no disk may be named after it. */
