@@ -60,6 +60,12 @@ describe("a seed's name servers", () => {
     expect(servers).toEqual([undefined, ['192.0.2.1'], ['192.0.2.54'], ['192.0.2.53']]);
     expectValidRequests(yard);
   });
+
+  it("are asked for in the log where a template's drive is of a type that does not tell the host's", async () => {
+    const yard = await startYard({ simulator: pooled({ citype: 'configdrive2' }) });
+    await yard.launch('mute', { userData: '#cloud-config\n', address: '192.0.2.21/24' });
+    expect(yard.logs.join()).toContain('set spec.dns');
+  });
 });
 
 describe.skipIf(lacksControlPlane())('an address pool beside a cluster', () => {

@@ -11,10 +11,12 @@ const networkData = z.object({
 const isReachable = (address: string): boolean =>
   ipaddr.isValid(address) && !['loopback', 'linkLocal'].includes(ipaddr.parse(address).range());
 
-/** The name servers that Proxmox's own cloud-init drive would give a VM: its host's, unless it names others. */
+/**
+ * The name servers that Proxmox's own cloud-init drive would give a VM: its host's, unless it names others.
+ * Only a VM of the default `citype` tells.
+ */
 export async function readNameServers({ api }: ProxmoxClient, host: string, vmid: number): Promise<string[]> {
   const text = await api.nodes.$(host).qemu.$(vmid).cloudinit.dump.$get({ type: 'network' });
-  // Only the default `citype` gives YAML.
   const { config = [] } = networkData.safeParse(parseDocument(text).toJS()).data ?? {};
   return config.flatMap(({ type, address }) => (type === 'nameserver' ? address.filter(isReachable) : []));
 }

@@ -36,7 +36,9 @@ export async function buildSeedIso(work: LaunchWork, templateVmid: number): Prom
   ]);
   const network = guestNetwork(template, vm.nics, bridges, spec);
   if (lacksNameServer(network)) {
-    network.NameServers = await region.nameServers(vm.host, vm.cloned ? vm.vmid : templateVmid);
+    const isReadable = (template.citype ?? 'nocloud') === 'nocloud';
+    network.NameServers = isReadable ? await region.nameServers(vm.host, vm.cloned ? vm.vmid : templateVmid) : [];
+    if (network.NameServers.length === 0) run.log.warn({}, 'the VM gets no name server: set spec.dns');
   }
   const files = await prepareSeed(run, {
     ...secrets,
