@@ -44,8 +44,10 @@ function unmounting(node: V1Node | undefined, staying: Pod[]): DrainProgress {
   return { done: false, reason: `waiting for the kubelet to unmount ${firstFew(volumes)}; check the CSI driver` };
 }
 
+const ATTACHABLE = ['persistentVolumeClaim', 'ephemeral', 'iscsi', 'fc', 'rbd'];
+
 const mayHoldVolume = (pod: Pod): boolean =>
-  !isFinished(pod) && Boolean(pod.spec?.volumes?.some((volume) => volume.persistentVolumeClaim ?? volume.ephemeral));
+  !isFinished(pod) && Boolean(pod.spec?.volumes?.some((volume) => ATTACHABLE.some((source) => source in volume)));
 
 /** Returns why the pod is still there. */
 async function take(kube: KubeClient, step: PodStep): Promise<string> {

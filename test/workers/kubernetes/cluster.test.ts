@@ -210,25 +210,26 @@ describe.skipIf(lacksControlPlane())('against a real control plane', () => {
     test('it goes on until the kubelet reports its volumes unmounted, unless it is dead or a pod stays with one', async () => {
       const report = (node, volumesInUse) =>
         kube.patch(`/api/v1/nodes/${node}/status`, { status: { volumesInUse } }, 'merge');
-      for (const [node, ready] of Object.entries({ mounted: 'True', kept: 'True', crashed: 'Unknown' })) {
+      const nodes = { mounted: 'True', kept: 'True', inline: 'True', crashed: 'Unknown' };
+      for (const [node, ready] of Object.entries(nodes)) {
         await createNode(node, ready);
         await report(node, ['kubernetes.io/csi/disks^data-0']);
       }
-      await kube.create(PODS, {
-        metadata: {
-          name: 'cache',
-          ownerReferences: [{ apiVersion: 'apps/v1', kind: 'DaemonSet', name: 'c', uid: '2' }],
-        },
-        spec: {
-          nodeName: 'kept',
-          containers: [{ name: 'a', image: 'a' }],
-          volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'data-0' } }],
-        },
-      });
+      const sources = {
+        kept: { persistentVolumeClaim: { claimName: 'data-0' } },
+        inline: { iscsi: { targetPortal: '192.0.2.9', iqn: 'iqn.2001-04.com.example:data', lun: 0 } },
+      };
+      const ownerReferences = [{ apiVersion: 'apps/v1', kind: 'DaemonSet', name: 'c', uid: '2' }];
+      for (const [nodeName, source] of Object.entries(sources)) {
+        await kube.create(PODS, {
+          metadata: { name: `cache-${nodeName}`, ownerReferences },
+          spec: { nodeName, containers: [{ name: 'a', image: 'a' }], volumes: [{ name: 'data', ...source }] },
+        });
+      }
 
       expect((await drainStep(kube, 'mounted')).reason).toContain('unmount kubernetes.io/csi/disks^data-0');
       await report('mounted', null);
-      for (const node of ['mounted', 'kept', 'crashed']) expect(await drainStep(kube, node)).toEqual({ done: true });
+      for (const node of Object.keys(nodes)) expect(await drainStep(kube, node)).toEqual({ done: true });
     });
 
     test('a deadline overrides a budget, and a dead node does not hold the drain past the grace period', async () => {
