@@ -64,13 +64,16 @@ export const requestsOf = ({ spec }: Workload): Record<string, number> =>
   total([{ pods: 1000 }, ...spec.containers.map((container) => inMillis(amountsOf(container)))]);
 
 /** As a kubelet reads it: `$(NAME)` is a variable that has been defined so far, and `$$` is a plain `$`. */
-const expanded = (text: unknown, variables: Map<string, string>): string =>
-  String(text)
-    .replace(/\$\$|\$\(([^)]{0,253})\)/g, (whole, name?: string) =>
-      name === undefined ? '$' : (variables.get(name) ?? whole),
-    )
-    // Variables that quote each other grow without bound, and one of this length is refused anyway.
-    .slice(0, MAX_ORDER_BYTES);
+function expanded(text: unknown, variables: Map<string, string>): string {
+  let added = 0;
+  return String(text).replace(/\$\$|\$\(([^)]{0,253})\)/g, (whole, name?: string) => {
+    if (name === undefined) return '$';
+    // Variables that quote each other grow without bound, and a word of this length is refused anyway.
+    const value = (variables.get(name) ?? whole).slice(0, Math.max(0, MAX_ORDER_BYTES - added));
+    added += value.length;
+    return value;
+  });
+}
 
 export function orderFor(workload: Workload, container: Container, id: string, board: Board): RunOrder {
   const { name, image = '', command = [], args = [], env = [] } = container;
@@ -99,7 +102,7 @@ function unsupportedIn(workload: Workload, container: Container, board: Board): 
   if (volumeMounts?.some(({ name }) => !/^kube-api-access-/.test(name))) return 'a board cannot mount volumes';
   const bytes = Buffer.byteLength(JSON.stringify(orderFor(workload, container, '00000000', board)));
   if (bytes <= MAX_ORDER_BYTES) return undefined;
-  return `its name, image, arguments and env take ${bytes} bytes, and a board can be sent ${MAX_ORDER_BYTES}`;
+  return `its name, image, arguments and env take at least ${bytes} bytes, and a board can be sent ${MAX_ORDER_BYTES}`;
 }
 
 /** What keeps a pod off this board whatever else runs there. */

@@ -146,6 +146,7 @@ it.each([
   [{ volumeMounts: [{ name: 'data' }] }, {}, 'cannot mount volumes'],
   [{ args: ['x'.repeat(1024)] }, {}, 'a board can be sent 1024'],
   [{ env: Array.from({ length: 64 }, () => ({ name: 'A', value: 'x$(A)$(A)' })) }, {}, 'a board can be sent 1024'],
+  [{ args: ['x'.repeat(5000)] }, {}, 'take at least 50'],
   [{ args: 'blink' }, {}, 'must be lists'],
   [{ resources: { limits: { memory: '64KB' } } }, {}, 'memory is not a quantity'],
   [{ resources: { limits: { memory: '201Ki' } } }, {}, 'too little memory'],
