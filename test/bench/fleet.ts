@@ -14,8 +14,14 @@ const simulator = {
 };
 const SAMPLE_MS = 10;
 const QUIET_MS = 1000;
-const MACHINES_DONE = 'nodeyard_runs_total{kind="Machine",result="done"}';
 const LAST_RUN = 'nodeyard_last_run_timestamp_seconds';
+
+/** Without a cluster, a Ready Machine's run ends as waiting until it may drop its seed. */
+const machineRuns = (metrics: Record<string, number>) =>
+  ['done', 'waiting'].reduce(
+    (sum, result) => sum + (metrics[`nodeyard_runs_total{kind="Machine",result="${result}"}`] ?? 0),
+    0,
+  );
 
 /** Resolves once nodeyard has rested for a second. */
 async function rested({ busyMs }: Stage) {
@@ -29,8 +35,8 @@ async function rested({ busyMs }: Stage) {
 
 /** From the request for a sweep until its last run has ended. It fails unless every Machine was reconciled. */
 async function sweep(stage: Stage, machines: number) {
-  const before = await stage.metrics();
   await rested(stage);
+  const before = await stage.metrics();
   stage.sim.requests.length = 0;
   const began = Date.now();
   await stage.call('POST', '/v1/events', {
@@ -41,7 +47,7 @@ async function sweep(stage: Stage, machines: number) {
   });
   await rested(stage);
   const after = await stage.metrics();
-  const reconciled = after[MACHINES_DONE] - before[MACHINES_DONE];
+  const reconciled = machineRuns(after) - machineRuns(before);
   if (!(reconciled >= machines)) throw new Error(`a sweep reconciled ${reconciled} of ${machines} Machines`);
   const ends = Object.entries(after).flatMap(([name, seconds]) => (name.startsWith(LAST_RUN) ? seconds * 1000 : []));
   return { ms: Math.max(...ends) - began, calls: stage.sim.requests.length };
