@@ -67,7 +67,9 @@ export function fleet(sizes: number[]) {
       await until(`${size} Ready Machines`, () => stage.readyCount() >= size, { pollMs: 1000 });
       const sweeps = [];
       while (sweeps.length < 7) sweeps.push(await sweep(stage, size));
-      const [sweepMs, calls] = [median(sweeps.map(({ ms }) => ms)), median(sweeps.map((each) => each.calls))];
+      const sweepMs = median(sweeps.map(({ ms }) => ms));
+      // Only some sweeps find the templates due to be read again, so the costliest one stands for each size.
+      const calls = Math.max(...sweeps.map((each) => each.calls));
       steps.push({ machines: size, sweepMs, calls, residentMB: stage.residentMB(), peakMB: stage.peakMB() });
     }
     return { idleMB, steps };
