@@ -39,15 +39,13 @@ export interface ClassPlan {
   problem: ClassProblem | undefined;
 }
 
-interface Freshness {
-  /** How old a template's config may be, if older than the inventory. */
-  templateAgeMs?: number;
-}
-
 const TEMPLATE_KEYS = ['user-data', 'meta-data', 'network-config', 'vendor-data'];
 
-/** Where a class can launch right now. Placement asks this, not the class's status, which may lag behind a change. */
-export async function resolveClass(deps: WorkerDeps, name: string, freshness: Freshness = {}): Promise<ClassPlan> {
+/**
+ * Where a class can launch right now. Placement asks this, not the class's status, which may lag behind a change.
+ * `templateAgeMs` is how old a template's config may be, if older than the inventory.
+ */
+export async function resolveClass(deps: WorkerDeps, name: string, templateAgeMs?: number): Promise<ClassPlan> {
   const nodeClass = (await deps.store.get('ProxmoxNodeClass', name))?.resource;
   if (!nodeClass || nodeClass.metadata.deletionTimestamp) {
     const known = (await deps.store.names('ProxmoxNodeClass')).filter((other) => other !== name).join(', ') || 'none';
@@ -56,7 +54,7 @@ export async function resolveClass(deps: WorkerDeps, name: string, freshness: Fr
   }
   const about = (reason: string, message: string | undefined): ClassProblem | undefined =>
     message ? { reason, message: `class "${name}": ${message}` } : undefined;
-  const { zones, skipped } = await findZones(deps, nodeClass, freshness);
+  const { zones, skipped } = await findZones(deps, nodeClass, templateAgeMs);
   const templateProblem = about('TemplatesNotFound', zones.length === 0 ? skipped.join(' ') : undefined);
   const metadataProblem = about('MetadataOptionsNotFound', await checkSecrets(deps, nodeClass));
   return { nodeClass, zones, skipped, templateProblem, metadataProblem, problem: templateProblem ?? metadataProblem };
@@ -65,7 +63,7 @@ export async function resolveClass(deps: WorkerDeps, name: string, freshness: Fr
 async function findZones(
   deps: WorkerDeps,
   nodeClass: ProxmoxNodeClass,
-  freshness: Freshness,
+  templateAgeMs?: number,
 ): Promise<Pick<ClassPlan, 'zones' | 'skipped'>> {
   const { instanceTemplateRef: ref, region } = nodeClass.spec;
   const none = (message: string) => ({ zones: [], skipped: [message] });
@@ -87,7 +85,7 @@ async function findZones(
   );
   const found = await Promise.all(
     firstPerHost.map((zone) =>
-      examine(deps, nodeClass, zone, freshness).catch((error: unknown) => `${messageOf(error)}.`),
+      examine(deps, nodeClass, zone, templateAgeMs).catch((error: unknown) => `${messageOf(error)}.`),
     ),
   );
   return {
@@ -101,7 +99,7 @@ async function examine(
   deps: WorkerDeps,
   nodeClass: ProxmoxNodeClass,
   zone: TemplateZone,
-  { templateAgeMs }: Freshness,
+  templateAgeMs?: number,
 ): Promise<Zone | string> {
   const region = regionNamed(deps, zone.region);
   if (deps.proxmox.nodePolicy === 'static' && !region.client.isRoot) {

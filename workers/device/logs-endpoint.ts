@@ -9,8 +9,8 @@ import { messageOf } from '../../shared/logger.ts';
 import type { BoardLogPrivate } from '../../shared/store/device-state.ts';
 import type { Cluster } from '../cluster.ts';
 import type { WorkerDeps } from '../deps.ts';
+import { MIRROR } from '../kubernetes/pod-traits.ts';
 import { type KubePod, podPath } from './cluster-view.ts';
-import { MIRROR } from './workload.ts';
 
 const FOLLOW_POLL_MS = 500;
 const PATH = /^GET \/containerLogs\/([a-z0-9][-a-z0-9]*)\/([a-z0-9][-.a-z0-9]*)\/([-a-z0-9]+)$/;

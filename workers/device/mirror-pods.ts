@@ -1,11 +1,11 @@
 import { timestamp } from '../../shared/commit.ts';
 import { hasStatus } from '../../shared/kubernetes/client.ts';
 import type { KubeNode } from '../cluster.ts';
-import { isMirror } from '../kubernetes/pod-traits.ts';
+import { isMirror, MIRROR } from '../kubernetes/pod-traits.ts';
 import { type ClusterView, type KubePod, podPath } from './cluster-view.ts';
 import { removePod } from './publish-pod.ts';
 import type { DeviceRun } from './run.ts';
-import { MIRROR, type Workload } from './workload.ts';
+import type { Workload } from './workload.ts';
 
 function mirrorOf(run: DeviceRun, { uid, namespace, name, spec, manifest }: Workload, node: KubeNode): object {
   const { labels, annotations } = { ...manifest?.metadata };

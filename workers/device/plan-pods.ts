@@ -1,6 +1,7 @@
 import { MAX_RUNS } from '../../events/device-heartbeat.ts';
 import { runId } from '../../shared/device/run-id.ts';
 import type { PodRecord } from '../../shared/store/device-state.ts';
+import { hasEnded } from '../kubernetes/pod-traits.ts';
 import { type Board, inMillis, total } from './board.ts';
 import { type ContainerPlan, planContainer } from './container.ts';
 import { mustEnd, objectionTo, requestsOf, type Waiting, type Workload } from './workload.ts';
@@ -14,8 +15,6 @@ export interface PodPlan {
   /** Absent while the pod has no room on the board. */
   record?: PodRecord;
 }
-
-export const hasEnded = (phase: string | undefined): boolean => phase === 'Succeeded' || phase === 'Failed';
 
 function phaseOf({ isOverdue }: Workload, containers: ContainerPlan[]): string {
   const records = containers.map(({ record }) => record);

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { V1ContainerStatus } from '@kubernetes/client-node';
 import type { Plain } from '../../shared/kubernetes/client.ts';
+import { hasEnded } from '../kubernetes/pod-traits.ts';
 import type { KubePod } from './cluster-view.ts';
 import type { ContainerPlan } from './container.ts';
-import { hasEnded, type PodPlan } from './plan-pods.ts';
+import type { PodPlan } from './plan-pods.ts';
 
 const DEADLINE_EXCEEDED = { reason: 'DeadlineExceeded', message: 'The pod ran past its activeDeadlineSeconds' };
 

@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
 import { hasStatus, type KubeClient } from '../../shared/kubernetes/client.ts';
+import { hasEnded } from '../kubernetes/pod-traits.ts';
 import { type KubePod, podPath } from './cluster-view.ts';
 import { type ContainerPlan, kubeTime } from './container.ts';
-import { hasEnded, type PodPlan } from './plan-pods.ts';
+import type { PodPlan } from './plan-pods.ts';
 import { podStatusChange } from './pod-status.ts';
 import type { DeviceRun } from './run.ts';
 

@@ -7,8 +7,6 @@ import type { Plain } from '../../shared/kubernetes/client.ts';
 import { type Board, inMillis, total } from './board.ts';
 import type { KubePod } from './cluster-view.ts';
 
-export const MIRROR = 'kubernetes.io/config.mirror';
-
 export type Container = Plain<V1Container>;
 
 /** A pod that a board is to run: one that is bound to its Node, or a static one. */

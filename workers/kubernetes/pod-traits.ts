@@ -11,14 +11,16 @@ export interface NodeTaint {
 
 export const DISRUPTED_TAINT = { key: 'karpenter.sh/disrupted', effect: 'NoSchedule' } as const;
 export const DO_NOT_DISRUPT = 'karpenter.sh/do-not-disrupt';
+export const MIRROR = 'kubernetes.io/config.mirror';
 
 export const podName = ({ metadata }: Pod): string => `${metadata?.namespace}/${metadata?.name}`;
 
-export const isFinished = ({ status }: Pod): boolean => status?.phase === 'Succeeded' || status?.phase === 'Failed';
+export const hasEnded = (phase: string | undefined): boolean => phase === 'Succeeded' || phase === 'Failed';
+
+export const isFinished = ({ status }: Pod): boolean => hasEnded(status?.phase);
 
 /** Whether it stands for a static pod. */
-export const isMirror = ({ metadata }: Pod): boolean =>
-  metadata?.annotations?.['kubernetes.io/config.mirror'] !== undefined;
+export const isMirror = ({ metadata }: Pod): boolean => metadata?.annotations?.[MIRROR] !== undefined;
 
 export const hasOwner = ({ metadata }: Pod, kind: string): boolean =>
   metadata?.ownerReferences?.some((owner) => owner.kind === kind) ?? false;

@@ -13,7 +13,7 @@ export interface ClassPlans {
 }
 
 export function classPlans(deps: WorkerDeps): ClassPlans {
-  const remembered = once((name) => resolveClass(deps, name, { templateAgeMs: Number.POSITIVE_INFINITY }));
+  const remembered = once((name) => resolveClass(deps, name, Number.POSITIVE_INFINITY));
   const current = once((name) => resolveClass(deps, name));
   const doubted = new Set<string>();
   const confirmed = new Set<Zone>();

@@ -1,4 +1,3 @@
-import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
 import { messageOf } from '../../../shared/logger.ts';
 import { ConflictError } from '../../../shared/store/store.ts';
@@ -8,6 +7,7 @@ import { isProxmoxError } from './client/errors.ts';
 import type { Inventory } from './inventory.ts';
 import { hiddenMessage, locate } from './locate.ts';
 import { TAG } from './marker.ts';
+import { isReachable } from './reachable.ts';
 import { isRunning, type LaunchWork, reassuringAge, vmPath } from './vm-work.ts';
 
 /** The shared inventory can only say that all is well. Anything else is asked of the VM itself. */
@@ -67,7 +67,7 @@ export function askAgent(work: LaunchWork): Promise<string[] | undefined> {
       return vm.nics
         .flatMap(({ mac }) => result.filter((nic) => nic['hardware-address'].toUpperCase() === mac.toUpperCase()))
         .flatMap((nic) => nic['ip-addresses'].map((entry) => entry['ip-address']))
-        .filter((address) => !['linkLocal', 'loopback'].includes(ipaddr.parse(address).range()));
+        .filter(isReachable);
     } catch (error) {
       // Without the right to ask, only a Machine that waits for its agent is held up.
       if (!isProxmoxError(error) || (error.kind === 'denied' && work.run.machine.spec.agentTimeout)) throw error;

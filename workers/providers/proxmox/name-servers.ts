@@ -1,15 +1,11 @@
-import ipaddr from 'ipaddr.js';
 import { parseDocument } from 'yaml';
 import { z } from 'zod';
 import type { ProxmoxClient } from './client/api.ts';
+import { isReachable } from './reachable.ts';
 
 const networkData = z.object({
   config: z.array(z.object({ type: z.string(), address: z.array(z.string()).catch([]) })),
 });
-
-/** A resolver that only the host itself can reach is of no use to a guest. */
-const isReachable = (address: string): boolean =>
-  ipaddr.isValid(address) && !['loopback', 'linkLocal'].includes(ipaddr.parse(address).range());
 
 /**
  * The name servers that Proxmox's own cloud-init drive would give a VM: its host's, unless it names others.
