@@ -103,7 +103,11 @@ describe.skipIf(isMissing)('NodePools under the real scheduler, with two workers
       expect((await replaced('shrink', old)).metadata.labels[LABELS.instanceType]).toBe('c1.1VCPU-2GB');
     });
 
-    test('an underused node is deleted when its pods fit on another', async () => {
+    test('an underused node is deleted when its pods fit on another, and takes no full node with it', async () => {
+      await kube.create(nodePoolManifest('bystander'));
+      await deploy('bystander', { app: 'bystander', spec: sized('1500m') });
+      const [full] = await running('app=bystander', 1);
+      await kube.until('NodeClaim', full, 'Consolidatable');
       const requirements = [{ key: LABELS.instanceType, operator: 'In', values: ['c1.2VCPU-4GB'] }];
       await kube.create(nodePoolManifest('merge', { requirements }, { disruption: { consolidateAfter: 'Never' } }));
       await deploy('merge', { app: 'merge-large', replicas: 2, spec: sized('1100m') });
@@ -115,6 +119,7 @@ describe.skipIf(isMissing)('NodePools under the real scheduler, with two workers
       await eventually(async () => expect(await claims('merge')).toHaveLength(1));
       expect(new Set(await running('pool=merge', 2)).size).toBe(1);
       expect(historyOf('merge').filter((line) => line.endsWith('made'))).toHaveLength(2);
+      expect(historyOf('bystander')).toEqual([`${full} made`, `${full} ready`]);
     });
 
     test('a drifted node waits for its PodDisruptionBudget, and is then replaced', async () => {

@@ -1,3 +1,4 @@
+import { LABELS } from '../../../shared/requirements.ts';
 import { clockTime } from '../objects.ts';
 import type { Demand } from '../packing/demand.ts';
 import type { NewNode } from '../packing/problem.ts';
@@ -57,11 +58,16 @@ export function consolidate(round: Round, members: Member[], waiting: Demand[]):
   });
 }
 
+const isTwinOf = ({ pool, offering }: NewNode, member: Member): boolean =>
+  pool.name === member.pool?.metadata.name && offering.name === member.claim.metadata.labels?.[LABELS.instanceType];
+
 function cheaperWithout(round: Round, members: Member[], waiting: Demand[]): NewNode[] | undefined {
   const moving = members.flatMap(({ movable }) => movable);
   const { newNodes, placed, unplaced } = simulate(round, [...waiting, ...moving], members);
   // The room on a node that is still starting is not to be counted on.
   if (moving.some((pod) => round.world.members.get(placed.get(pod) ?? '')?.ready === false)) return undefined;
+  // The saving would all be the other nodes', so this one need not be disturbed.
+  if (newNodes.some((node) => members.some((member) => isTwinOf(node, member)))) return undefined;
   const saved = members.reduce((sum, { price }) => sum + price, 0) - (newNodes[0]?.offering.price ?? 0);
   return unplaced.size === 0 && newNodes.length <= 1 && saved > ROUNDING ? newNodes : undefined;
 }
