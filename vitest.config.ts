@@ -5,6 +5,11 @@ import { defineConfig } from 'vitest/config';
 const LONG = [
   'test/faults/{processes,scenarios}.test.ts',
   'test/e2e/{edge,vcluster-edge,roles,karpenter-scheduling}.test.ts',
+  'test/e2e/{sandbox,dashboard,join,templates,monitoring}.test.ts',
+  'test/shared/redis/outage.test.ts',
+  'test/workers/providers/pod-node/trouble.test.ts',
+  'test/workers/pool/{cluster,updates}.test.ts',
+  'test/workers/vcluster/platform.test.ts',
   'test/workers/karpenter/{claims,mirror,take-over}.test.ts',
   'test/conformance/karpenter.test.ts',
   'test/workers/device/faults.test.ts',
