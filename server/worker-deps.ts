@@ -3,6 +3,7 @@ import { connectKubernetes } from '../shared/kubernetes/client.ts';
 import { announcer } from '../workers/callback/announce.ts';
 import { ClusterRegistry } from '../workers/cluster/registry.ts';
 import type { Announce } from '../workers/deps.ts';
+import type { KarpenterSettings } from '../workers/karpenter/settings.ts';
 import type { RunDeps } from '../workers/machine/run.ts';
 import { podNodeProvider } from '../workers/providers/pod-node/provider.ts';
 import { connectProxmox } from '../workers/providers/proxmox/client/api.ts';
@@ -19,6 +20,7 @@ import type { OpenPorts } from './ports.ts';
 /** All that a worker process opens. Each reconciler's own type names the part that it uses. */
 export interface WorkerDeps extends ProxmoxDeps, RunDeps {
   announce: Announce;
+  batching: KarpenterSettings;
   clusters: ClusterRegistry;
   snapshotFolder: string;
 }
@@ -75,6 +77,7 @@ export async function openWorkerDeps(ports: OpenPorts, setting: WorkerSetting): 
   return Object.assign(deps, {
     providers: providersOf(deps),
     install,
+    batching: config.karpenter,
     snapshotFolder: snapshotFolderOf(config, setting.dataDir),
     readAgeMs: proxmox.inventoryAge,
     announce: announcer(ports, config.callbacks),

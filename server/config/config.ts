@@ -8,6 +8,7 @@ import { readSettingsFile } from '../../shared/input/documents.ts';
 import { sqsSettings } from '../../shared/sqs/settings.ts';
 import { installSettings } from '../../workers/bootstrap/cloud-init/install.ts';
 import { callbackSettings } from '../../workers/callback/settings.ts';
+import { karpenterSettings } from '../../workers/karpenter/settings.ts';
 import { proxmoxSettings } from '../../workers/providers/proxmox/settings.ts';
 import { clusterSettings, milliseconds, timeoutSettings } from '../../workers/settings.ts';
 import { vclusterSettings } from '../../workers/vcluster/platform.ts';
@@ -23,6 +24,7 @@ const redisSettings = z.strictObject({
 /** The configuration file. Every key is optional. */
 export const configFile = z.strictObject({
   kubernetes: z.record(dnsName, clusterSettings).default({}),
+  karpenter: karpenterSettings,
   proxmox: proxmoxSettings,
   timeouts: timeoutSettings,
   install: installSettings,

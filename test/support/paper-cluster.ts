@@ -4,6 +4,7 @@ import { LABELS } from '../../shared/requirements.ts';
 import { taintPatches } from '../../workers/karpenter/disruption/patches.ts';
 import { emptyState } from '../../workers/karpenter/provisioning/round.ts';
 import { decide } from '../../workers/karpenter/scheduling.ts';
+import { karpenterSettings } from '../../workers/karpenter/settings.ts';
 import { zoneChooser } from '../../workers/providers/proxmox/offerings.ts';
 import { classRef } from './karpenter.ts';
 import { container, NO_VOLUMES, OFFERINGS, seededRandom, zonesWith } from './workloads.ts';
@@ -18,6 +19,7 @@ export function paperCluster({ start = '2030-01-07T12:00:00Z', zones = zonesWith
     ...{ pools: [], claims: [], nodes: [], pods: [], daemonSets: [], podBudgets: [], unsupported: [] },
     classes: new Map([['ProxmoxNodeClass/default', offer]]),
     placedClaims: new Set(),
+    batching: karpenterSettings.parse({}),
   };
   let serial = 0;
   const stamp = (name) => ({

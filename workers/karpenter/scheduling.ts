@@ -47,20 +47,26 @@ export function scheduling(clusters: KarpenterCluster[] = []) {
 function scheduler(karpenter: KarpenterCluster): () => Promise<Outcome> {
   const { deps, cluster, stop } = karpenter;
   const sendEvent = pLimit(EVENTS_AT_ONCE);
-  let isWaking = false;
+  let waking: { at: number; timer: NodeJS.Timeout } | undefined;
   let restUntil = 0;
   let lastRoundMs = 0;
-  const observer = observe(karpenter, () => {
-    if (isWaking) return;
-    isWaking = true;
-    setTimeout(
-      () => {
-        isWaking = false;
-        if (!stop.aborted) void wake(deps, [keyFor(cluster.name)]);
-      },
-      Math.max(DEBOUNCE_MS, Math.min(3 * lastRoundMs, 3000)),
-    ).unref();
+  const observer = observe(karpenter, ({ isRefusal }) => {
+    // A pod's batch may end sooner than changes are gathered.
+    const { batchIdleDuration, batchMaxDuration } = deps.batching;
+    const gatherMs = isRefusal ? Math.min(DEBOUNCE_MS, batchIdleDuration, batchMaxDuration) : DEBOUNCE_MS;
+    wakeWithin(Math.max(gatherMs, Math.min(3 * lastRoundMs, 3000)));
   });
+
+  function wakeWithin(ms: number): void {
+    const at = monotonicNow() + ms;
+    if (waking && waking.at <= at) return;
+    clearTimeout(waking?.timer);
+    const timer = setTimeout(() => {
+      waking = undefined;
+      if (!stop.aborted) void wake(deps, [keyFor(cluster.name)]);
+    }, ms);
+    waking = { at, timer: timer.unref() };
+  }
   stop.addEventListener('abort', () => sendEvent.clearQueue());
 
   /**

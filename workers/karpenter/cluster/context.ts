@@ -4,12 +4,14 @@ import { KARPENTER_KINDS } from '../../mirror/objects.ts';
 import { type MirrorDeps, openMirror } from '../../mirror/watch.ts';
 import type { CloudProviders } from '../../providers/offerings.ts';
 import type { Providers } from '../../providers/provider.ts';
+import type { KarpenterSettings } from '../settings.ts';
 import { LEASE_NAMES, watchLeaderLease } from './leader-lease.ts';
 import type { KubeNodeClaim, KubeNodePool } from './objects.ts';
 
 export interface KarpenterDeps extends MirrorDeps {
   /** In [0, 1). */
   random(): number;
+  batching: KarpenterSettings;
   instanceTypes: InstanceType[];
   cloudProviders: CloudProviders;
   /** They tell which Node is a Machine's. */

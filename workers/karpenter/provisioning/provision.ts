@@ -7,9 +7,8 @@ import { launchNodes } from './launches.ts';
 import { digestOf, isLeaving, nextNodeAt, nodesOf, type Round, scheduleRound, tellPod } from './round.ts';
 import { planEmptyNodes, simulate } from './simulate.ts';
 
-/** Pods are batched until none has come for a second, and for ten at most. */
-const QUIET_MS = 1000;
-const BATCH_MS = 10_000;
+/** A round follows a change within this time, even in a large cluster. */
+const ROUND_DELAY_MS = 5000;
 /** A pod that seems to fit an existing node gets a warning if it is still unbound after this long. */
 const UNBOUND_WARNING_MS = 60_000;
 /** The most nodes that a static pool launches in one round. */
@@ -66,15 +65,24 @@ export function provision(round: Round, plan: Plan): boolean {
     return false;
   }
   const pods = digestOf(unserved.flatMap((node) => node.pods.map(({ uid }) => uid)));
-  if (state.batch?.pods !== pods)
-    state.batch = { pods, since: state.batch?.since ?? cluster.now, changedAt: cluster.now };
-  const due = Math.min(state.batch.changedAt + QUIET_MS, state.batch.since + BATCH_MS);
+  if (state.batch?.pods !== pods) {
+    const changedAt = batchChangedAt(round);
+    state.batch = { pods, since: state.batch?.since ?? changedAt, changedAt };
+  }
+  const { batchIdleDuration, batchMaxDuration } = cluster.batching;
+  const due = Math.min(state.batch.changedAt + batchIdleDuration, state.batch.since + batchMaxDuration);
   scheduleRound(round, due, 'more pods may come');
   if (cluster.now < due) return true;
   state.batch = undefined;
   launchNodes(round, unserved);
   noteUndoneConsolidation(round, unserved);
   return true;
+}
+
+/** If a new pod has changed the batch, the wait counts from that pod, and not from the round that found it. */
+function batchChangedAt({ cluster: { lastRefusalAt = 0, now }, state }: Round): number {
+  const isNew = lastRefusalAt > Math.max(state.batch?.changedAt ?? 0, now - ROUND_DELAY_MS);
+  return isNew ? Math.min(lastRefusalAt, now) : now;
 }
 
 function replan(round: Round, { newNodeClaims, placed }: Plan, isServed: (pod: PodData) => boolean): NewNodeClaim[] {

@@ -21,6 +21,7 @@ import type { KarpenterCluster, KarpenterDeps } from '../cluster/context.ts';
 import { isOurClass, type KubeNodeClaim, type KubeNodePool } from '../cluster/objects.ts';
 import { listUnsupported, type UnsupportedObject, warningAbout } from '../cluster/unsupported.ts';
 import { chosenNodeOf, type Volumes } from '../packing/volumes.ts';
+import type { KarpenterSettings } from '../settings.ts';
 
 /** What a class can launch now, and where. */
 export interface ClassOffer extends Availability {
@@ -35,6 +36,9 @@ export const classKey = ({ kind, name }: NodeClassRef): string => `${kind}/${nam
 export interface Snapshot {
   now: number;
   random(): number;
+  batching: KarpenterSettings;
+  /** When this process last saw the scheduler refuse a pod for the first time. */
+  lastRefusalAt: number | undefined;
   /** Only the pools and claims of our classes. The pools' specs have their defaults filled in. */
   pools: KubeNodePool[];
   claims: KubeNodeClaim[];
@@ -68,22 +72,30 @@ const podFields = (pod: Pod): unknown[] => {
 };
 
 /** Watches everything that a snapshot holds, and calls `onChange` for a change that may need another round. */
-export function observe(karpenter: KarpenterCluster, onChange: () => void) {
+export function observe(karpenter: KarpenterCluster, onChange: (change: { isRefusal: boolean }) => void) {
   const { deps, cluster, stop } = karpenter;
   const caches = new Map<string, WatchCache<WatchedObject>>();
-  function watch<T extends WatchedObject>(path: string, relevantFields: (object: T) => unknown): WatchCache<T> {
+  let lastRefusalAt: number | undefined;
+  function watch<T extends WatchedObject>(
+    path: string,
+    relevantFields: (object: T) => unknown,
+    isRefused?: (object: T) => boolean,
+  ): WatchCache<T> {
     const cache = watchCollection<T>(cluster.kube, path, {
       stop,
       onError: (error) => deps.log.warn({ cluster: cluster.name, path, err: error }, 'cannot follow a kind'),
       onChange(type, object, previous) {
-        if (type !== 'MODIFIED' || !previous || !isDeepStrictEqual(relevantFields(object), relevantFields(previous)))
-          onChange();
+        if (type === 'MODIFIED' && previous && isDeepStrictEqual(relevantFields(object), relevantFields(previous)))
+          return;
+        const isRefusal = Boolean(isRefused?.(object) && !(previous && isRefused(previous)));
+        if (isRefusal) lastRefusalAt = deps.now();
+        onChange({ isRefusal });
       },
     });
     caches.set(path, cache);
     return cache;
   }
-  const pods = watch<Pod>(PODS, podFields);
+  const pods = watch<Pod>(PODS, podFields, (pod) => Boolean(unschedulableCondition(pod)));
   const podBudgets = watch<Plain<V1PodDisruptionBudget>>(POD_BUDGETS, ({ status }) => status?.disruptionsAllowed);
   const daemonSets = watch<Plain<V1DaemonSet>>('/apis/apps/v1/daemonsets', ({ metadata }) => metadata?.generation);
   const volumeClaims = watch<Plain<V1PersistentVolumeClaim>>('/api/v1/persistentvolumeclaims', (claim) => [
@@ -93,7 +105,7 @@ export function observe(karpenter: KarpenterCluster, onChange: () => void) {
   const volumes = watch<Plain<V1PersistentVolume>>('/api/v1/persistentvolumes', ({ spec }) => spec?.nodeAffinity);
   const storageClasses = watch<Plain<V1StorageClass>>('/apis/storage.k8s.io/v1/storageclasses', () => undefined);
   const namespaces = watch<Plain<V1Namespace>>('/api/v1/namespaces', ({ metadata }) => metadata?.labels);
-  karpenter.subscribe(onChange);
+  karpenter.subscribe(() => onChange({ isRefusal: false }));
 
   let unsupported: { at: number; objects: UnsupportedObject[] } = { at: -Infinity, objects: [] };
   async function readUnsupported(maxAgeMs: number): Promise<UnsupportedObject[]> {
@@ -113,9 +125,11 @@ export function observe(karpenter: KarpenterCluster, onChange: () => void) {
     async snapshot(source: 'caches' | 'server'): Promise<Snapshot> {
       const read = async <T>(path: string, cache: WatchCache<T>): Promise<T[]> =>
         source === 'caches' ? cache.items() : cluster.kube.list<T>(path);
-      const others = await readUnsupported(source === 'caches' ? UNSUPPORTED_AGE_MS : 0);
+      const [others, pools] = await Promise.all([
+        readUnsupported(source === 'caches' ? UNSUPPORTED_AGE_MS : 0),
+        read(pathOf('NodePool'), karpenter.nodePools).then(ourPools),
+      ]);
       // In this order, a claim that is Initialized has its Node, and a Node has the pods that were bound to it.
-      const pools = ourPools(await read(pathOf('NodePool'), karpenter.nodePools));
       const claims = ourClaims(await read(pathOf('NodeClaim'), karpenter.nodeClaims));
       const refs = [
         ...pools.map(({ spec }) => spec.template.spec.nodeClassRef),
@@ -134,6 +148,8 @@ export function observe(karpenter: KarpenterCluster, onChange: () => void) {
         unsupported: others,
         now: deps.now(),
         random: deps.random,
+        batching: deps.batching,
+        lastRefusalAt,
       };
     },
   };

@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { LABELS } from '../../../../shared/requirements.ts';
 import { poolHashAnnotations } from '../../../../workers/karpenter/cluster/pool-hash.ts';
+import { karpenterSettings } from '../../../../workers/karpenter/settings.ts';
 import { paperCluster } from '../../../support/paper-cluster.ts';
 import { podTerm, required, zonesWith } from '../../../support/workloads.ts';
 
@@ -59,6 +60,38 @@ test('a batch ends after a second of quiet, or after ten of none', () => {
   expect(cluster.created).toEqual([]);
   cluster.round();
   expect(cluster.state.launches.flatMap(({ pods }) => pods)).toHaveLength(20);
+});
+
+/** Adds a pod that the scheduler refused `msAgo`, and gives the time until the round that launches for it. */
+function msUntilLaunch(cluster, msAgo) {
+  const { snapshot } = cluster;
+  const began = snapshot.now;
+  cluster.pod('a', '100m');
+  snapshot.lastRefusalAt = began - msAgo;
+  for (let round = cluster.round(); round.create.length === 0; round = cluster.round()) snapshot.now = round.next.at;
+  return snapshot.now - began;
+}
+
+test.each([
+  [{}, 250, 750],
+  [{}, 3000, 0],
+  [{ batchIdleDuration: '0s' }, 0, 0],
+  [{ batchIdleDuration: '5s' }, 250, 4750],
+  [{ batchIdleDuration: '5s', batchMaxDuration: '2s' }, 250, 1750],
+])('with %j, a pod that was refused %i ms ago waits %i ms more', (settings, msAgo, waitMs) => {
+  const cluster = withPool();
+  cluster.snapshot.batching = karpenterSettings.parse(settings);
+  expect(msUntilLaunch(cluster, msAgo)).toBe(waitMs);
+});
+
+test('a batch that no new refusal has begun or changed gets its whole second of quiet', () => {
+  expect(msUntilLaunch(withPool(), 60_000)).toBe(1000);
+  const cluster = withPool();
+  cluster.pod('first', '100m');
+  cluster.snapshot.lastRefusalAt = cluster.snapshot.now;
+  cluster.round();
+  cluster.snapshot.now += 900;
+  expect(msUntilLaunch(cluster, 900)).toBe(1000);
 });
 
 test('a slow launch gets no twin, and holds up no other pod', () => {
