@@ -176,6 +176,24 @@ describe('turns on a storage', () => {
     expect((await yard.launch('next')).status.vmid).toBe(20_001);
   });
 
+  test('a linked clone passes the full clones that wait for each other', async () => {
+    const config = { proxmox: { storageConcurrency: 2, fullCloneConcurrency: 1 } };
+    const yard = await startYard({ config, simulator: { hosts: [{ name: 'one' }] } });
+    await yard.apply({
+      ...classManifest('thin'),
+      metadata: { name: 'thin', annotations: { 'nodeyard.dev/clone': 'linked' } },
+    });
+    const copy = yard.sim.holdTask('qmclone');
+    await yard.apply(machineManifest('copying'));
+    await copy.reached;
+    for (const name of ['a', 'b', 'c']) await yard.apply(machineManifest(name));
+    const thin = ['thin-1', 'thin-2', 'thin-3'];
+    await Promise.all(thin.map((name) => yard.launch(name, { classRef: { name: 'thin' } })));
+    expect(clones(yard)).toHaveLength(4);
+    copy.release();
+    await yard.ready('Machine', 'c');
+  });
+
   test('a clone that keeps failing is asked for at growing intervals', async () => {
     const yard = await startYard();
     const asked: number[] = [];

@@ -8,6 +8,12 @@ const vmidRange = (defaultFirst: number, defaultLast: number) =>
     .prefault({})
     .refine(({ first, last }) => first <= last, 'first must not be above last');
 
+const concurrency = z.int().min(1).max(256);
+/** Enough linked clones to keep a storage's lock busy, and too few to time out on it. */
+const CLONES_AT_ONCE = 24;
+/** Copies share a storage's bandwidth: more of them at once end no sooner, and the first end later. */
+const FULL_CLONES_AT_ONCE = 6;
+
 /** The configuration's `proxmox`. */
 export const proxmoxSettings = z
   .strictObject({
@@ -22,7 +28,9 @@ export const proxmoxSettings = z
       .default('simple'),
     cpuOvercommit: z.number().min(1).max(100).default(1),
     memoryOvercommit: z.number().min(1).max(10).default(1),
-    storageConcurrency: z.int().min(1).max(256).default(24),
+    storageConcurrency: concurrency.optional().meta({ default: CLONES_AT_ONCE }),
+    /** Left out, it is `storageConcurrency` if that is set. */
+    fullCloneConcurrency: concurrency.optional(),
     migrationConcurrency: z.int().min(1).max(16).default(2),
     vmids: vmidRange(20_000, 999_999),
     /** From where the Karpenter provider starts, to just below the Machines' default range. */
@@ -34,6 +42,11 @@ export const proxmoxSettings = z
     /** The least time between two readings of a host's tasks. */
     taskPollInterval: milliseconds('500ms'),
   })
+  .transform(({ storageConcurrency, fullCloneConcurrency, ...rest }) => ({
+    ...rest,
+    storageConcurrency: storageConcurrency ?? CLONES_AT_ONCE,
+    fullCloneConcurrency: fullCloneConcurrency ?? storageConcurrency ?? FULL_CLONES_AT_ONCE,
+  }))
   .prefault({});
 
 export type ProxmoxSettings = z.infer<typeof proxmoxSettings>;

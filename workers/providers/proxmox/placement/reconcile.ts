@@ -40,7 +40,8 @@ const queues: Index<'Machine'> = {
   groupOf(row) {
     const { launch, awaitsPlacement } = row.private;
     if (!isLaunching(row)) return undefined;
-    if (launch?.vm?.wantsSlot) return lockName(launch.vm);
+    // Linked clones queue apart, since they may pass full clones that wait for other full clones.
+    if (launch?.vm?.wantsSlot) return `${lockName(launch.vm)}/${launch.vm.source?.linked ? 'linked' : 'full'}`;
     return awaitsPlacement && !launch ? UNPLACED : undefined;
   },
   order: byPrecedence,
@@ -103,7 +104,7 @@ async function placeAll(
 ): Promise<Outcome> {
   const takeSlot = slotLedger(
     (await findIn(deps.store, slotUsers, 'all')).flatMap((row) => row.private.launch?.vm ?? []),
-    deps.proxmox.storageConcurrency,
+    deps.proxmox,
     deps.now(),
   );
 

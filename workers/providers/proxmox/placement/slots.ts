@@ -1,5 +1,7 @@
 import { ageMs } from '../../../../shared/clock.ts';
 import type { VmIntent } from '../../../../shared/store/machine-state.ts';
+import { memo } from '../../../recent.ts';
+import type { ProxmoxSettings } from '../settings.ts';
 
 /** How long a lock time-out keeps a storage's concurrency down. */
 const THROTTLE_MS = 120_000;
@@ -9,27 +11,34 @@ export function lockName({ region, host, source }: VmIntent): string {
   return `${region}/${source?.shared ? '*' : host}/${source?.storage}`;
 }
 
-/** Gives out the turns to clone on each storage. Each launch that has lately timed out on its lock halves them. */
+/**
+ * Gives out the turns to clone on each storage, of which full clones get only some. Each launch that has lately timed
+ * out on the storage's lock halves both numbers.
+ */
 export function slotLedger(
   intents: VmIntent[],
-  concurrency: number,
+  limits: Pick<ProxmoxSettings, 'storageConcurrency' | 'fullCloneConcurrency'>,
   now: number,
 ): (vm: VmIntent) => string | undefined {
-  const held = new Map<string, Set<string>>();
-  const timeouts = new Map<string, number>();
-  const heldOn = (lock: string): Set<string> => held.get(lock) ?? held.set(lock, new Set()).get(lock) ?? new Set();
+  const storages = new Map<string, { slots: Set<string>; fullClones: number; timeouts: number }>();
+  const storageOf = (vm: VmIntent) =>
+    memo(storages, lockName(vm), () => ({ slots: new Set<string>(), fullClones: 0, timeouts: 0 }));
+  function hold(vm: VmIntent, slot: string): string {
+    storageOf(vm).slots.add(slot);
+    if (!vm.source?.linked) storageOf(vm).fullClones++;
+    return slot;
+  }
   for (const vm of intents) {
-    if (vm.slot) heldOn(lockName(vm)).add(vm.slot);
-    if (vm.throttledAt && ageMs(vm.throttledAt, now) < THROTTLE_MS)
-      timeouts.set(lockName(vm), (timeouts.get(lockName(vm)) ?? 0) + 1);
+    if (vm.slot) hold(vm, vm.slot);
+    if (vm.throttledAt && ageMs(vm.throttledAt, now) < THROTTLE_MS) storageOf(vm).timeouts++;
   }
   return (vm) => {
-    const lock = lockName(vm);
-    const slots = heldOn(lock);
-    if (slots.size >= Math.max(1, Math.floor(concurrency / 2 ** (timeouts.get(lock) ?? 0)))) return undefined;
+    const { slots, fullClones, timeouts } = storageOf(vm);
+    const throttled = (limit: number): number => Math.max(1, Math.floor(limit / 2 ** timeouts));
+    if (slots.size >= throttled(limits.storageConcurrency)) return undefined;
+    if (!vm.source?.linked && fullClones >= throttled(limits.fullCloneConcurrency)) return undefined;
     let index = 0;
-    while (slots.has(`${lock}/${index}`)) index++;
-    slots.add(`${lock}/${index}`);
-    return `${lock}/${index}`;
+    while (slots.has(`${lockName(vm)}/${index}`)) index++;
+    return hold(vm, `${lockName(vm)}/${index}`);
   };
 }
