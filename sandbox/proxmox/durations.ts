@@ -1,3 +1,5 @@
+import { createHash } from 'node:crypto';
+
 /**
  * How long things take, in milliseconds: the waits of a real cluster, with tasks so short that a launch takes about 3 s.
  * A task lasts `taskStartup`, plus its own duration, plus its waits for locks.
@@ -49,3 +51,16 @@ export const sandboxDurations = {
 };
 
 export type Durations = typeof sandboxDurations;
+
+/** Makes each task's own duration longer or shorter. Its start-up and its time at locks stay as they are. */
+export interface Variation {
+  seed: number;
+  /** 0.3 gives factors that are spread evenly from 0.7 to 1.3. */
+  spread: number;
+}
+
+/** The factor of a host's task of one type, counted from 0. No client can change it, so it is known before a run. */
+export function durationFactor({ seed, spread }: Variation, host: string, type: string, ordinal: number): number {
+  const draw = createHash('sha256').update(`${seed}/${host}/${type}/${ordinal}`).digest().readUInt32BE() / 2 ** 32;
+  return 1 + spread * (2 * draw - 1);
+}

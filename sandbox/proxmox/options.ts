@@ -1,4 +1,4 @@
-import type { Durations } from './durations.ts';
+import type { Durations, Variation } from './durations.ts';
 import type { GuestFactory } from './guest-port.ts';
 
 export interface HostOptions {
@@ -126,6 +126,10 @@ export interface SimulatorOptions {
   privileges?: Privileges;
   /** Overrides of `sandboxDurations`. */
   durations?: Partial<Durations>;
+  /** Default: none. */
+  variation?: Variation;
+  /** A storage's bandwidth, as the number of full clones that it takes without slowing any. Default: no limit. */
+  copiesAtFullSpeed?: number;
   guests?: GuestFactory;
   /** Keeps VMs, volumes, tasks, credentials and the certificate across restarts. */
   stateFile?: string;

@@ -2,24 +2,18 @@ import { execFile } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { durations, onStage, type Stage, startProxmox } from './stage.ts';
+import { defaultHosts } from '../../sandbox/proxmox/options.ts';
+import { type Burst, burstBoundMs } from './burst-bound.ts';
+import { durations, onStage, type Stage, startProxmox, USER_DATA, variation } from './stage.ts';
 
-type Clone = 'linked' | 'full';
+type Clone = Burst['clone'];
 
 const VMS = 50;
 const HOSTS = 3;
 const names = Array.from({ length: VMS }, (_, index) => `burst-${index}`);
 
-/**
- * The least time in which any client could have all VMs running. Some host gets a third of them, and each clone holds
- * that host's storage lock twice before its disk is copied. The last of them then has to be configured and started.
- */
-export function burstBoundMs(clone: Clone) {
-  const { taskStartup, storageLockHold, linkedClone, qmclone, configWrite, qmconfig, qmstart } = durations;
-  const lockQueue = Math.ceil(VMS / HOSTS) * 2 * storageLockHold;
-  const copy = clone === 'linked' ? linkedClone : qmclone;
-  return taskStartup + lockQueue + copy + Math.min(configWrite, taskStartup + qmconfig) + taskStartup + qmstart;
-}
+/** One copy takes all of a storage's bandwidth. So the image is small: 17 copies of 20 s would last six minutes. */
+const LOAD = { durations: { ...durations, qmclone: 3000 }, variation, copiesAtFullSpeed: 1 };
 
 function expectSameVms(sim: Awaited<ReturnType<typeof startProxmox>>['sim']) {
   const made = sim.vms().filter(({ running, config }) => running && config.cores === '2' && config.memory === '4096');
@@ -36,19 +30,40 @@ function pollsPerSecond({ requests }: Stage['sim']) {
   return Math.max(...rates);
 }
 
-export function ourBurst(clone: Clone, redisUrl?: string) {
-  return onStage({ redisUrl, annotations: { 'nodeyard.dev/clone': clone } }, async ({ request, lastStart, sim }) => {
+interface BurstOptions {
+  /** Each VM gets user-data, and so an ISO. */
+  seeds?: boolean;
+  redisUrl?: string;
+  config?: object;
+  load?: Partial<typeof LOAD>;
+}
+
+/** The times until all VMs run and until half of them do, with their lower bounds. */
+export function ourBurst(clone: Clone, { seeds, load, ...options }: BurstOptions = {}) {
+  const simulator = { ...LOAD, ...load };
+  const spec = { resources: { cpu: 2, memory: '4Gi' }, userData: seeds ? USER_DATA : undefined };
+  const annotations = { 'nodeyard.dev/clone': clone };
+  return onStage({ ...options, simulator, annotations }, async ({ request, lastStart, sim }) => {
     const began = Date.now();
-    await Promise.all(names.map((name) => request(name, { resources: { cpu: 2, memory: '4Gi' } })));
-    const ended = await lastStart(VMS);
+    await Promise.all(names.map((name) => request(name, spec)));
+    const [ended, half] = [await lastStart(VMS), await lastStart(VMS / 2)];
     expectSameVms(sim);
-    return { ms: ended - began, pollsPerSecond: pollsPerSecond(sim) };
+    const seeded = sim.vms().filter(({ running, config }) => running && Object.values(config).join().includes(':iso/'));
+    if (seeded.length !== (seeds ? VMS : 0)) throw new Error(`${seeded.length} VMs have a seed`);
+    const burst = { ...simulator, clone, vms: VMS, hosts: defaultHosts.map(({ name }) => name) };
+    return {
+      ms: ended - began,
+      boundMs: burstBoundMs(burst),
+      halfMs: half - began,
+      halfBoundMs: burstBoundMs(burst, VMS / 2),
+      pollsPerSecond: pollsPerSecond(sim),
+    };
   });
 }
 
 /** Ansible is given hosts and VMIDs in advance and the free strategy, and its clock starts at its first call. */
 export async function ansibleBurstMs(clone: Clone, forks: number) {
-  const { sim, dir, lastStart, close } = await startProxmox();
+  const { sim, dir, lastStart, close } = await startProxmox(LOAD);
   try {
     const hosts = names.map((name, index) => [
       name,

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { until } from '../support/until.ts';
-import { median, onStage, type Stage } from './stage.ts';
+import { median, onStage, type Stage, USER_DATA } from './stage.ts';
 
 /** The most that a launch can need: a seed to upload, and a disk to grow. */
-const spec = { userData: '#cloud-config\nruncmd: [date]\n', resources: { cpu: 4, disk: '50Gi' } };
+const spec = { userData: USER_DATA, resources: { cpu: 4, disk: '50Gi' } };
 const isPoll = ({ route }: { route: string }) => route.includes('/tasks');
 
 async function launchOne({ sim, request }: Stage, name: string) {

@@ -2,43 +2,58 @@
 import { spawnSync } from 'node:child_process';
 import { cpus, loadavg } from 'node:os';
 import { parseArgs } from 'node:util';
+import { karpenterSettings } from '../../workers/karpenter/settings.ts';
 import build from '../support/build.ts';
+import { lacksControlPlane } from '../support/control-plane.ts';
 import { lacksProgram } from '../support/programs.ts';
 import { startRedis } from '../support/redis.ts';
 import { silentAgentShare } from './agents.ts';
-import { ansibleBurstMs, burstBoundMs, ourBurst } from './burst.ts';
+import { ansibleBurstMs, ourBurst } from './burst.ts';
 import { fleet } from './fleet.ts';
 import { historyCost } from './history.ts';
 import { bareIngest, ourIngest } from './ingest.ts';
 import { coldLaunch, warmLaunch } from './launch.ts';
-import { durations, note } from './stage.ts';
+import { pendingPod } from './pending-pod.ts';
+import { durations, note, variation } from './stage.ts';
 
 const FORKS = [10, 25, 50];
+
+let fullBurst: ReturnType<typeof ourBurst> | undefined;
+/** It takes a minute, so the sections that need it share one run. */
+function ourFullBurst() {
+  fullBurst ??= ourBurst('full');
+  return fullBurst;
+}
 
 const sections = {
   async burst() {
     const redis = await startRedis({ args: ['--appendfsync', 'always'] });
     const burst = {};
     try {
-      for (const clone of ['linked', 'full'] as const) {
-        const [embedded, shared] = [await ourBurst(clone), await ourBurst(clone, redis.url)];
-        const pollsPerSecond = Math.max(embedded.pollsPerSecond, shared.pollsPerSecond);
-        burst[clone] = { boundMs: burstBoundMs(clone), sqliteMs: embedded.ms, redisMs: shared.ms, pollsPerSecond };
-      }
+      burst.linked = await ourBurst('linked');
+      burst.linkedOnRedis = await ourBurst('linked', { redisUrl: redis.url });
+      burst.linkedWithSeeds = await ourBurst('linked', { seeds: true });
+      burst.linkedWithSeedsOnRedis = await ourBurst('linked', { seeds: true, redisUrl: redis.url });
+      burst.full = await ourFullBurst();
+      burst.fullWithSeedsOnRedis = await ourBurst('full', { seeds: true, redisUrl: redis.url });
     } finally {
       await redis.stop();
     }
-    const ratios = Object.values(burst).map(({ boundMs, sqliteMs, redisMs }) => Math.max(sqliteMs, redisMs) / boundMs);
-    const burstPollsPerSecond = Math.max(...Object.values(burst).map(({ pollsPerSecond }) => pollsPerSecond));
-    return { burstToBound: Math.max(...ratios), burstPollsPerSecond, burst };
+    const worst = (figure) => Math.max(...Object.values(burst).map(figure));
+    return {
+      burstToBound: worst(({ ms, boundMs }) => ms / boundMs),
+      halfBurstToBound: worst(({ halfMs, halfBoundMs }) => halfMs / halfBoundMs),
+      burstPollsPerSecond: worst(({ pollsPerSecond }) => pollsPerSecond),
+      burst,
+    };
   },
 
   async ansible() {
     const linkedMsByForks = {};
     for (const forks of FORKS) linkedMsByForks[forks] = await ansibleBurstMs('linked', forks);
     const ourMs = (await ourBurst('linked')).ms;
-    // With fewer forks than VMs, it would sit out the 20 s of a full clone more than once.
-    const full = { ms: await ansibleBurstMs('full', Math.max(...FORKS)), ourMs: (await ourBurst('full')).ms };
+    // The storage sets the pace of full clones, so one number of forks will do.
+    const full = { ms: await ansibleBurstMs('full', Math.max(...FORKS)), ourMs: (await ourFullBurst()).ms };
     return {
       burstToAnsible: ourMs / Math.min(...Object.values<number>(linkedMsByForks)),
       fullBurstToAnsible: full.ourMs / full.ms,
@@ -49,6 +64,11 @@ const sections = {
   async launch() {
     const [cold, warm] = [await coldLaunch(), await warmLaunch()];
     return { warmToCold: warm.ms / cold.ms, callsPerLaunch: Math.max(...cold.calls), cold, warm };
+  },
+
+  async pod() {
+    const pod = await pendingPod();
+    return { podToBatchWindow: pod.toFirstCallMs / karpenterSettings.parse({}).batchIdleDuration, pod };
   },
 
   async agents() {
@@ -74,6 +94,7 @@ const sections = {
 const GOALS = {
   burstToBound: ['≤', 1.2],
   burstToAnsible: ['≤', 1 / 3],
+  podToBatchWindow: ['≤', 1.2],
   warmToCold: ['≤', 0.2],
   ingestToBare: ['≥', 0.5],
   ingestWithHistory: ['≥', 0.9],
@@ -96,6 +117,8 @@ if (chosen.some((name) => !Object.hasOwn(sections, name)))
 const hasAnsible = () => spawnSync('/usr/bin/python3', ['-c', 'import ansible, proxmoxer, requests']).status === 0;
 if ((chosen.includes('ansible') && !hasAnsible()) || (chosen.includes('burst') && lacksProgram('redis-server')))
   throw new Error('this needs Redis, Ansible and proxmoxer. Install them with: sudo .ci/install debian');
+if (chosen.includes('pod') && lacksControlPlane())
+  throw new Error('this needs a Kubernetes control plane. Install it with: sudo .ci/install');
 
 build();
 const machine = { cpu: cpus()[0].model, cores: cpus().length, node: process.version, loadBefore: loadavg()[0] };
@@ -109,7 +132,11 @@ for (const name of chosen) {
 
 const rounded = (_key: string, value: unknown) => (typeof value === 'number' ? Number(value.toFixed(3)) : value);
 console.log(
-  JSON.stringify({ ...results, proxmox: 'simulated', durations, machine }, rounded, flags.json ? undefined : 2),
+  JSON.stringify(
+    { ...results, proxmox: 'simulated', durations, variation, machine },
+    rounded,
+    flags.json ? undefined : 2,
+  ),
 );
 for (const [key, [sign, goal]] of flags.json ? [] : Object.entries(GOALS).filter(([key]) => key in results)) {
   const isMet = sign === '≤' ? results[key] <= goal : results[key] >= goal;

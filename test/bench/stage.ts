@@ -25,7 +25,10 @@ export const durations: Durations = {
   qmstart: 2000,
 };
 
+export const variation = { seed: 1, spread: 0.3 };
+
 export const TOKEN = 'token-of-the-benchmark';
+export const USER_DATA = '#cloud-config\nruncmd: [date]\n';
 const PROXMOX_API = 'karpenter.proxmox.sinextra.dev/v1alpha1';
 
 export const median = (values: number[]) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
@@ -34,7 +37,7 @@ export const note = (text: string) => process.stderr.write(`${text}\n`);
 /** A simulated Proxmox whose template has the class's disk size, in a folder with its credentials. */
 export async function startProxmox(options: SimulatorOptions = {}) {
   const templates = [{ name: 'ubuntu', config: { scsi0: 'local-lvm:30' } }];
-  const sim = await startSimulator({ durations, templates, logLimit: 1_000_000, ...options });
+  const sim = await startSimulator({ durations, variation, templates, logLimit: 1_000_000, ...options });
   const dir = mkdtempSync(join(tmpdir(), 'nodeyard-bench-'));
   const login = { token_id: sim.tokenId, token_secret: sim.tokenSecret };
   writeFileSync(join(dir, 'ca.pem'), sim.ca);

@@ -10,6 +10,7 @@ import {
   type HostOptions,
   type SimulatorOptions,
 } from '../options.ts';
+import { shareBandwidth } from './bandwidth.ts';
 import { builtInGuest } from './built-in-guest.ts';
 import { createInventory } from './inventory.ts';
 import { createLocks } from './locks.ts';
@@ -92,6 +93,10 @@ export function createCluster(options: SimulatorOptions, state: ClusterState, ro
     /** The VMs whose agents do not answer. */
     silentAgents: new Set<number | 'all'>(),
     durations,
+    variation: options.variation,
+    /** How many tasks have been started, by `<host>/<type>`. */
+    taskCounts: new Map<string, number>(),
+    copyTo: shareBandwidth(clock.sleep, options.copiesAtFullSpeed ?? Number.POSITIVE_INFINITY),
     clock,
     locks: createLocks(),
     faults: createFaults(routes, clock.sleep),

@@ -1,4 +1,5 @@
 import { CommandError, textOf } from '../api-error.ts';
+import { durationFactor } from '../durations.ts';
 import { type TaskFault, TaskKilled, type TaskStage, type TaskSubject } from '../faults.ts';
 import type { Cluster } from './cluster.ts';
 import { seconds, type Task } from './state.ts';
@@ -9,6 +10,8 @@ export interface TaskRun {
   warn(text: string): void;
   /** Lets time pass. Aborts and injected faults take effect here. */
   work(ms: number, stage?: TaskStage | { drive: string }): Promise<void>;
+  /** Like `work`, but slowed by the other copies to the storage, which is named by its `volumeKey`. */
+  copy(ms: number, storage: string): Promise<void>;
 }
 
 export class TaskAborted extends Error {}
@@ -33,10 +36,17 @@ function isDue(fault: TaskFault, stage: TaskStage | { drive: string }): boolean 
   return !fault.drive && (fault.stage === stage || (fault.stage === 'early' && stage === 'midway'));
 }
 
+function nextFactor({ variation, taskCounts }: Cluster, { host, type }: Task): number {
+  const ordinal = taskCounts.get(`${host}/${type}`) ?? 0;
+  taskCounts.set(`${host}/${type}`, ordinal + 1);
+  return variation ? durationFactor(variation, host, type, ordinal) : 1;
+}
+
 async function execute(cluster: Cluster, task: Task, signal: AbortSignal, body: (run: TaskRun) => Promise<void>) {
   const { type, host, id, vmid } = task;
   let fault = cluster.faults.forTask({ type, host, id, vmid });
   let warnings = 0;
+  const factor = nextFactor(cluster, task);
   const run: TaskRun = {
     log: (line) => void task.log.push(line),
     warn(text) {
@@ -44,13 +54,17 @@ async function execute(cluster: Cluster, task: Task, signal: AbortSignal, body: 
       task.log.push(`WARN: ${text}`);
     },
     async work(ms, stage = 'midway') {
-      await cluster.clock.sleep(ms, signal);
+      await cluster.clock.sleep(ms * factor, signal);
       if (fault && isDue(fault, stage)) {
         const { apply } = fault;
         fault = undefined;
         await apply(run);
       }
       if (signal.aborted) throw new TaskAborted('received interrupt');
+    },
+    async copy(ms, storage) {
+      await cluster.copyTo(storage, ms * factor, signal);
+      await run.work(0);
     },
   };
   try {

@@ -13,7 +13,7 @@ import {
   printNic,
   storageOf,
 } from '../cluster/hardware.ts';
-import type { Settings, Vm, Volume } from '../cluster/state.ts';
+import { type Settings, type Vm, type Volume, volumeKey } from '../cluster/state.ts';
 import { startTask, TaskAborted, type TaskRun } from '../cluster/tasks.ts';
 import {
   changeVm,
@@ -118,7 +118,7 @@ async function copyDrives(call: Call, plan: Plan, vm: Vm, task: TaskRun, made: V
   const config = inheritedConfig(call, plan);
   const copied = plan.drives.filter(isCopied);
   const disks = copied.filter((drive) => !isAlwaysNew(drive));
-  const copyMs = plan.full ? durations.qmclone : durations.linkedClone;
+  const copyMs = (plan.full ? durations.qmclone : durations.linkedClone) / disks.length;
   await task.work(0, 'early');
   for (const drive of copied) {
     task.log(
@@ -128,7 +128,9 @@ async function copyDrives(call: Call, plan: Plan, vm: Vm, task: TaskRun, made: V
     made.push(volume);
     try {
       await task.work(0, { drive: drive.key });
-      if (disks.includes(drive)) await task.work(copyMs / disks.length);
+      if (disks.includes(drive)) {
+        await (plan.full ? task.copy(copyMs, volumeKey(volume.host, volume.storage)) : task.work(copyMs));
+      }
     } catch (error) {
       if (!(error instanceof TaskAborted && plan.full)) throw error;
       throw new Error(copyFailure(call.cluster, call.host, drive.file, volume.volid, 'interrupted by signal'));
