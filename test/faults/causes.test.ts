@@ -218,6 +218,12 @@ describe('in host maintenance, the checker objects to', () => {
     expect(objections(restored, at(1, 'stop'))).toEqual(needless('a', 1, 'stop'));
   });
 
+  test('a second reboot for a request that had to wait for a move, though not to the first', () => {
+    const moved = [lone, drain(), call, call, at(1, 'stop'), ask('a', 'reboot'), migrate, up('a', 1)];
+    expect(objections(moved, reboot('a', 1))).toEqual([]);
+    expect(objections(moved, reboot('a', 1), reboot('a', 1))).toEqual(needless('a', 1, 'stop'));
+  });
+
   test('a tied member that is destroyed, stopped past the budget, or stopped for no drain', () => {
     expect(objections(tied, drain(), takeDown('a', 1))).toEqual(needless('a', 1, 'destroy'));
     expect(objections(tied, drain(), at(1, 'stop'), at(2, 'stop'))).toEqual([

@@ -43,6 +43,8 @@ interface Instance {
   isGuarded: boolean;
   /** The policy that still wanted it when nothing was left to drain. From there on it need not turn back. */
   committed?: Cause;
+  /** The policies that wanted it down when it was stopped. By its start they may be met, as a move is. */
+  stoppedFor?: Cause[];
 }
 
 interface Machine {
@@ -285,9 +287,10 @@ export function causeChecker() {
   function start({ vmid, machine: name, host, revision, memoryMiB }: Extract<Entry, { type: 'start' }>) {
     const machine = machineNamed(name);
     const known = instances.get(vmid);
-    const state = { startedAt: now, isRunning: true, hasJoined: false, committed: undefined };
+    const state = { startedAt: now, isRunning: true, hasJoined: false, committed: undefined, stoppedFor: undefined };
     if (known) {
-      spend([...policies(known), ...requests(known)].filter(({ action }) => action === 'reboot'));
+      const causes = [...(known.stoppedFor ?? []), ...policies(known), ...requests(known)];
+      spend(causes.filter(({ action }) => action === 'reboot'));
       Object.assign(known, state, { builds: known.builds.map((build) => ({ ...build, memoryMiB })) });
       return;
     }
@@ -313,6 +316,7 @@ export function causeChecker() {
     if (byTest) machine.down ??= { since: now, by: 'test' };
     const causes = byTest ? [] : disrupt(instance, type);
     instance.isRunning = false;
+    instance.stoppedFor = byTest ? [] : policies(instance);
     if (type === 'stop') return;
     spend(causes);
     for (const request of machine.requests) request.isOwed = false;
