@@ -33,6 +33,8 @@ export const stopVm = (work: VmWork, permit: Permit): Promise<Outcome> =>
 export const shutDownVm = (work: VmWork, permit: Permit): Promise<Outcome> =>
   powerOff(work, permit, 'shutdown', async (config) => {
     const timeout = (await reachGuest(work, config)) ? SHUTDOWN_SECONDS : UNTOLD_SHUTDOWN_SECONDS;
+    // Those calls take time, in which another worker may have finished the reboot.
+    await work.intend();
     return vmApi(work).status.shutdown.$post({ timeout, forceStop: true });
   });
 
