@@ -172,6 +172,9 @@ async function look(run: MachineRun): Promise<(() => Promise<void>) | undefined>
 
   const isStarted = Boolean(launch.startedAt || run.instance.isStartSent || run.instance.isAdopted);
   if (!isStarted && !entry) return undefined;
+  // A member that answers while the instance is gone is that of a later launch, which a Store from a backup has forgotten.
+  const isRelaunch = launch.abandoned && !run.machine.metadata.deletionTimestamp;
+  if (isRelaunch && entry?.healthy && (await run.provider.inspect(run, 'direct')).state === 'absent') return undefined;
   const isInTime = !run.state.failure && ageMs(launch.startedAt ?? run.now, run.now) < run.joinTimeoutMs;
   const mayStillJoin = !entry && isInTime && (await isRunning(run));
   const joiner = others.find((other) => isJoining(other) && other.private.launch?.startedAt)?.resource.metadata.name;

@@ -6,6 +6,7 @@ import { createServer } from 'node:net';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { parseManifest } from '../../../shared/admission/parse-manifest.ts';
 import { probeApiServer } from '../../../workers/cluster/connect.ts';
+import { controlPlaneOf } from '../../../workers/cluster/control-plane.ts';
 import { folderOf } from '../../../workers/cluster/deps.ts';
 import { inspectEtcd } from '../../../workers/cluster/etcd.ts';
 import { foundingObjection } from '../../../workers/cluster/founding.ts';
@@ -101,4 +102,26 @@ test.each([
   const { facts, histories } = await observe(run, { nodes: { get, synced: () => true } }, {});
   expect(facts.members.map(({ state }) => state)).toEqual(['down', 'up', 'up']);
   expect(histories['lab-cp-1'].down?.deadline).toBe(isDueForRepair ? 10 * 60_000 : undefined);
+});
+
+test.each([
+  ['absent', 'leaves alone the etcd member of its name, which a later launch made', undefined],
+  ['present', 'is held for the sake of its etcd member', 'QuorumAtRisk'],
+])('a launch that is given up, and whose VM is %s, %s', async (state, _, reason) => {
+  const member = { name: 'lab-cp-1', address: '192.0.2.1', id: '1', healthy: true };
+  vi.mocked(inspectEtcd).mockResolvedValueOnce({ members: [member], hasQuorum: true, clusterIds: ['1'] });
+  const owner = { kind: 'Cluster', name: 'lab', uid: 'uid' };
+  const cluster = {
+    resource: { ...parseManifest(clusterManifest('lab')), metadata: owner },
+    private: { isFounded: true, keys: {} },
+  };
+  const store = { get: async () => cluster, groups: async () => new Map() };
+  const deps = { store, now: () => 0, clusters: { refresh() {}, get() {} } };
+  const launch = { hostname: member.name, abandoned: 'it was made again' };
+  const row = { resource: { metadata: { name: member.name, owner }, status: {} }, private: { launch } };
+  const provider = { inspect: async () => ({ state }) };
+  const run = { deps, row, machine: row.resource, state: row.private, launch, instance: {}, provider, now: 0 };
+
+  const { checkQuorum } = await controlPlaneOf(deps, row);
+  expect(await checkQuorum(run).catch((error) => error.reason ?? error)).toBe(reason);
 });

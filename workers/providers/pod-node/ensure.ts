@@ -12,6 +12,7 @@ import { explain, giveUpPod } from './inspect.ts';
 import { POD_DELETED, refusalIn, type Trouble, troubleWith } from './pod-health.ts';
 import { classHashOf, MACHINE_ANNOTATION, podManifest, podSizeOf } from './pod-manifest.ts';
 import {
+  forgottenLaunch,
   hostOf,
   intentOf,
   isOurs,
@@ -81,13 +82,17 @@ async function startPod(run: PodRun, nodeClass: PodNodeClassSpec): Promise<Troub
 
   const elder = [found, ...watch.items()].find((pod) => pod && isOfAnotherLaunch(run, pod));
   if (elder) {
+    const launch = await forgottenLaunch(run.deps, intentOf(run), run.identity.uid);
+    if (launch && launch !== run.launch.id)
+      throw new Relaunch('another launch has made a pod for it', { counts: false });
     const message = `waits for pod "${elder.metadata?.name}", which an earlier launch of this Machine left, to go. Delete that one if it stays`;
     return { remedy: 'wait', reason: 'EarlierPodRemains', message };
   }
-  if (!found) return notePod(run, await createPod(run, nodeClass));
-
-  // Two vCluster projects may use one claim name, and so may somebody's own pod.
+  // Two vCluster projects may use one claim name, and so may somebody's own pod. The launch then takes this one.
   const name = `${run.launch.hostname}-${run.launch.id}`;
+  const hasTakenIt = intentOf(run).name !== name && watch.get(name, intentOf(run).namespace);
+  if (!found && !hasTakenIt) return notePod(run, await createPod(run, nodeClass));
+
   if (intentOf(run).name === name) return { remedy: 'replace', reason: 'PodNameTaken', message: 'belongs to another' };
   await run.save((draft) => {
     const { cluster, namespace } = Object.assign(intentOf(draft), { name });

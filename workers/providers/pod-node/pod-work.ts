@@ -72,6 +72,16 @@ export async function noteHostCluster(run: PodRun): Promise<void> {
   await run.save((draft) => Object.assign(intentOf(draft), { clusterMarks }));
 }
 
+/** The launch of a pod that was made for this Machine, and that a Store from a backup knows nothing of. */
+export async function forgottenLaunch(deps: ClusterDeps, place: HostPlace, uid: string): Promise<string | undefined> {
+  for (const { metadata } of (await watchHostPods(deps, place)).items()) {
+    const owner = identityFromLabels(metadata?.labels);
+    if (owner?.uid !== uid || metadata?.deletionTimestamp) continue;
+    if (!(await deps.store.get('Tombstone', `${uid}/${owner.launch}`))) return owner.launch;
+  }
+  return undefined;
+}
+
 /** This installation's pods in one namespace. A change of one wakes its Machine. */
 export function watchHostPods(deps: ClusterDeps, { cluster, namespace }: HostPlace): Promise<PodWatch> {
   return clusterNamed(deps, cluster).watchPods({

@@ -15,7 +15,15 @@ import { ensurePod } from './ensure.ts';
 import { inspectPod } from './inspect.ts';
 import { refusalIn } from './pod-health.ts';
 import { classHashOf, podManifest, podSizeOf } from './pod-manifest.ts';
-import { intentOf, type PodNodeDeps, type PodRun, type PodState, pathIn, watchHostPods } from './pod-work.ts';
+import {
+  forgottenLaunch,
+  intentOf,
+  type PodNodeDeps,
+  type PodRun,
+  type PodState,
+  pathIn,
+  watchHostPods,
+} from './pod-work.ts';
 import { deleteSeedSecret, emptySeedSecret } from './seed-secret.ts';
 import { hostPlaces } from './survey.ts';
 
@@ -25,9 +33,9 @@ export function podNodeProvider(deps: PodNodeDeps): Provider<PodState> {
   const withDeps = (run: ProviderRun<PodState>): PodRun => Object.create(run, { deps: { value: deps } });
   return {
     // The host cluster's own scheduler places the pod.
-    schedule: async (_run, size) => ({
+    schedule: async ({ machine }, size) => ({
       state: 'placed',
-      launch: { id: newLaunchId(), size },
+      launch: { id: await launchIdFor(deps, machine), size },
       status: sizeStatus(size),
     }),
     ensure: (run) => ensurePod(withDeps(run)),
@@ -70,6 +78,14 @@ export function podNodeProvider(deps: PodNodeDeps): Provider<PodState> {
       return undefined;
     },
   };
+}
+
+/** A launch that has made a pod for this Machine goes on, since another would only wait for that pod to go. */
+async function launchIdFor(deps: ClusterDeps, { metadata, spec }: ProviderRun['machine']): Promise<string> {
+  const nodeClass = (await deps.store.get('PodNodeClass', spec.classRef.name))?.resource.spec;
+  if (!nodeClass || !deps.clusters.has(nodeClass.hostCluster)) return newLaunchId();
+  const place = { cluster: nodeClass.hostCluster, namespace: nodeClass.namespace };
+  return (await forgottenLaunch(deps, place, metadata.uid)) ?? newLaunchId();
 }
 
 const TRIAL = 'nodeyard-trial';

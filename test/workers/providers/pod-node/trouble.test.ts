@@ -1,5 +1,7 @@
 import { describe, expect, test, vi } from 'vitest';
+import { commit, erase } from '../../../../shared/commit.ts';
 import { conditionOf } from '../../../../shared/conditions.ts';
+import { retryingConflicts } from '../../../../shared/store/store.ts';
 import { lacksControlPlane } from '../../../support/control-plane.ts';
 import { machineManifest } from '../../../support/yard.ts';
 import {
@@ -175,6 +177,26 @@ describe.skipIf(lacksControlPlane())('a pod-node in trouble', () => {
     spy.mockRestore();
     expect(lost.size).toBe(2);
     expect(await leftovers(machine)).toEqual(['unsure', expect.stringMatching(/^unsure-\w{6}-pod$/), 'unsure']);
+  });
+
+  test.each([
+    ['early', 'before its pod', ({ id, spec, hostname, size }) => ({ id, spec, hostname, size })],
+    ['late', 'with its pod', (launch) => launch],
+  ])('a launch from a backup (%s, %s) makes way for the pod of a later one', async (name, _, stepBack) => {
+    const { deps } = yard.service();
+    const { metadata } = await yard.launch(name, inClass('pods'));
+    const launch = stepBack((await deps.store.get('Machine', name)).private.launch);
+    await replacedAfter(name, () => yard.call('POST', `/v1/machines/${name}/replace`));
+    const [later, { uid }] = [(await deps.store.get('Machine', name)).private.launch, (await pod(name)).metadata];
+
+    await erase(deps, await deps.store.get('Tombstone', `${metadata.uid}/${launch.id}`));
+    await retryingConflicts(async () => {
+      const row = await deps.store.get('Machine', name);
+      await commit(deps, row, { resource: { ...row.resource, status: { phase: 'Launching' } }, private: { launch } });
+    });
+    await wakeUntil(name, 'Ready');
+    expect((await deps.store.get('Machine', name)).private.launch.id).toBe(later.id);
+    expect((await pod(name)).metadata.uid).toBe(uid);
   });
 
   test('a host cluster that does not answer costs no Machine its pod', async () => {

@@ -4,7 +4,6 @@ import { hostnameOf, type ProxmoxNodeClass } from '../../../../events/resources.
 import { wake, writeTombstone } from '../../../../shared/commit.ts';
 import { type Identity, sameIdentity } from '../../../../shared/identity.ts';
 import { sizeOf } from '../../../../shared/instance-types.ts';
-import { uniqueVmid } from '../../../../shared/providers/proxmox.ts';
 import type { Launch, VmIntent } from '../../../../shared/store/machine-state.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import { SWEEP } from '../../../../shared/wakes.ts';
@@ -14,6 +13,7 @@ import type { ProxmoxDeps } from '../deps.ts';
 import { driveOf, goesWithVm, matchDrives } from '../disks/listing.ts';
 import type { GuestFacts } from '../inventory.ts';
 import { isoOwner, launchUuid, markerOf } from '../marker.ts';
+import { vmOfMachine } from '../vm/forgotten.ts';
 import { bootDisk, cpusOf, drivesOf, memoryMiBOf, nicsOf, uuidOf, type VmConfig } from '../vm-config.ts';
 import { pinningOf } from './pinning.ts';
 import type { RegionView, Round } from './round.ts';
@@ -98,31 +98,26 @@ export async function findAdoptee(
 
 /**
  * A VM that was made for this very Machine, although its record knows of none: the Store was restored from a backup.
- * The launch that made it goes on, since another would make a second VM.
+ * The launch that made it goes on, since another would make a second VM. Another record, such as a warm VM's, may still
+ * hold the VMID. The Machine then waits until that one has found its VM gone.
  */
 export async function findForgotten(
   round: Round,
-  { resource, uniqueNames }: Row<'Machine'>,
+  { resource }: Row<'Machine'>,
   { zones, nodeClass }: ClassPlan,
 ): Promise<Placement | undefined> {
   const { deps } = round;
-  const { uid } = resource.metadata;
   for (const region of new Set(zones.map((zone) => zone.region))) {
     const view = await round.view(region);
-    for (const guest of view.named(hostnameOf(resource))) {
-      const uniqueName = uniqueVmid(region, guest.vmid);
-      if (guest.template || (round.uniqueNames.has(uniqueName) && !uniqueNames.includes(uniqueName))) continue;
-      const config = await view.region.knownConfig(guest);
-      const owner = markerOf(config.description, guest.vmid);
-      if (owner?.installation !== deps.installation || owner.uid !== uid || !nodeClass) continue;
-      if ((await deps.store.get('Tombstone', `${uid}/${owner.launch}`))?.resource.data.complete) continue;
-      const isBareClone = !guest.running && !resource.spec.adopt && uuidOf(config) !== launchUuid(owner);
-      if (isBareClone) await giveUpClone(deps, owner, guest);
-      const { size, vm } = describeVm(view, guest, config, nodeClass);
-      const seed = drivesOf(config).find(({ volid }) => sameIdentity(isoOwner(volid), owner));
-      const iso = seed && { volid: seed.volid, host: guest.host, at: deps.now() };
-      return { id: owner.launch, size, vm: { ...vm, iso, cloned: true } };
-    }
+    const found = await vmOfMachine(deps, view.region, view.named(hostnameOf(resource)), resource.metadata.uid);
+    if (!found || !nodeClass) continue;
+    const { guest, config, owner } = found;
+    const isBareClone = !guest.running && !resource.spec.adopt && uuidOf(config) !== launchUuid(owner);
+    if (isBareClone) await giveUpClone(deps, owner, guest);
+    const { size, vm } = describeVm(view, guest, config, nodeClass);
+    const seed = drivesOf(config).find(({ volid }) => sameIdentity(isoOwner(volid), owner));
+    const iso = seed && { volid: seed.volid, host: guest.host, at: deps.now() };
+    return { id: owner.launch, size, vm: { ...vm, iso, cloned: true } };
   }
   return undefined;
 }

@@ -6,6 +6,7 @@ import { isBeforeClone } from '../launch-state.ts';
 import { withMarker } from '../marker.ts';
 import { isVmidFree } from '../vmids.ts';
 import { cloneResult, followClone, noteCloneError, whileCloning } from './clone-outcome.ts';
+import { yieldToVmAmong } from './forgotten.ts';
 import { hostLeft, locate } from './locate.ts';
 import { isWholeClone } from './partial-clone.ts';
 import type { LaunchWork } from './vm-work.ts';
@@ -30,10 +31,13 @@ const cloningMessage = (work: LaunchWork): string =>
 const partialClone = ({ vm }: LaunchWork): Relaunch =>
   new Relaunch(`the clone to VM ${vm.vmid} ended before it had all of the template's disks`);
 
-async function giveUpVmid({ vm, run }: LaunchWork, cause: string): Promise<never> {
+async function giveUpVmid(work: LaunchWork, cause: string): Promise<never> {
+  const { vm, run, region } = work;
   const message = `VMID ${vm.vmid} ${cause}`;
-  if (run.launch.spec.vmid)
+  if (run.launch.spec.vmid) {
+    await yieldToVmAmong(work, region, (await region.inventory()).guests.values());
     throw new MachineFailure('VmidTaken', `${message}. Set another spec.vmid, or leave it out.`);
+  }
   const { lostVmids = [] } = run.state;
   const others = lostVmids.filter(({ vmid }) => vmid !== vm.vmid);
   await run.save(({ state }) => {

@@ -18,6 +18,7 @@ import { bootDisk, drivesOf, uuidOf, type VmConfig } from '../vm-config.ts';
 import { checkVmid, clone, concludeClone, lastSetback } from './clone.ts';
 import { configure, growDisk, start } from './configure.ts';
 import { ensureDisk } from './data-disks.ts';
+import { yieldToForgottenVm } from './forgotten.ts';
 import { HostLeftError, ourConfig, VmGoneError } from './locate.ts';
 import { buildSeedIso, uploadSeedIso } from './seed-iso.ts';
 import { adopt, takeOverWarm } from './take-over.ts';
@@ -90,6 +91,7 @@ async function mayChangeHost({ vm, run, region }: LaunchWork): Promise<boolean> 
 
 async function bringUp(work: LaunchWork): Promise<Pending> {
   const origin = originOf(work.vm);
+  if (origin.type !== 'adopted') await yieldToForgottenVm(work);
   switch (origin.type) {
     case 'adopted':
       return adopt(work).then(() => undefined);

@@ -1,0 +1,77 @@
+// A Store that was restored from a backup has forgotten the launches since. Their VMs are found by name and marker.
+
+import pTimeout from 'p-timeout';
+import type { Identity } from '../../../../shared/identity.ts';
+import { messageOf } from '../../../../shared/logger.ts';
+import { parseZone } from '../../../../shared/providers/proxmox-hosts.ts';
+import { Held, Relaunch } from '../../errors.ts';
+import { ignoreMissing, isProxmoxError } from '../client/errors.ts';
+import type { ProxmoxDeps } from '../deps.ts';
+import type { GuestFacts } from '../inventory.ts';
+import { markerOf } from '../marker.ts';
+import type { Region } from '../region.ts';
+import type { VmConfig } from '../vm-config.ts';
+import { hasOurName } from './locate.ts';
+import type { LaunchWork } from './vm-work.ts';
+
+/** A region that does not answer must not hold up a launch in another. */
+const OTHER_REGION_MS = 3000;
+
+interface MarkedVm {
+  guest: GuestFacts;
+  config: VmConfig;
+  owner: Identity;
+}
+
+/** The first of these guests that was made for the Machine, by a launch that is not known to be over. */
+export async function vmOfMachine(
+  { installation, store }: ProxmoxDeps,
+  region: Region,
+  guests: GuestFacts[],
+  uid: string,
+): Promise<MarkedVm | undefined> {
+  for (const guest of guests.filter(({ template }) => !template)) {
+    const config = await region.knownConfig(guest).catch(ignoreMissing);
+    const owner = markerOf(config?.description, guest.vmid);
+    if (!config || owner?.installation !== installation || owner.uid !== uid) continue;
+    if (!(await store.get('Tombstone', `${uid}/${owner.launch}`))?.resource.data.complete) {
+      return { guest, config, owner };
+    }
+  }
+  return undefined;
+}
+
+/** Ends this launch if one of the guests is another launch's VM for the same Machine. Placement then takes that up. */
+export async function yieldToVmAmong(work: LaunchWork, region: Region, guests: Iterable<GuestFacts>): Promise<void> {
+  const { deps, identity } = work;
+  const namesakes = [...guests].filter(({ name }) => hasOurName(work, name));
+  const found = await vmOfMachine(deps, region, namesakes, identity.uid);
+  if (!found || found.owner.launch === identity.launch) return;
+  const { vmid, host } = found.guest;
+  throw new Relaunch(`another launch has made VM ${vmid} on ${region.name}/${host} for it`, { counts: false });
+}
+
+/**
+ * A launch from a backup may have been given up since, and made again. To go on with it would make a second VM. This
+ * uses the list of VMs that all Machines share, which placement has just read for an ordinary launch.
+ */
+export async function yieldToForgottenVm(work: LaunchWork): Promise<void> {
+  const { region, vm, deps, run } = work;
+  const isAboutToMakeVm = Boolean(vm.warm || (vm.slot && !vm.clone?.upid));
+  const { guests } = await region
+    .inventory(isAboutToMakeVm ? undefined : Number.POSITIVE_INFINITY)
+    .catch((error: unknown) => {
+      throw isProxmoxError(error) ? error : new Held('Unreachable', messageOf(error));
+    });
+  const others = [...guests.values()].filter(({ vmid }) => vmid !== vm.vmid);
+  await yieldToVmAmong(work, region, others);
+  if (!isAboutToMakeVm) return;
+
+  const nodeClass = await deps.store.get('ProxmoxNodeClass', run.launch.spec.classRef.name);
+  const ofClass = (nodeClass?.resource.status.selectedZones ?? []).map((zone) => parseZone(zone).region);
+  for (const other of deps.regions.values()) {
+    if (other.name === region.name || !ofClass.includes(other.name)) continue;
+    const inventory = await pTimeout(other.inventory(), { milliseconds: OTHER_REGION_MS }).catch(() => undefined);
+    await yieldToVmAmong(work, other, inventory?.guests.values() ?? []);
+  }
+}
