@@ -133,7 +133,7 @@ const START_AGENT = `has qemu-ga || apt_install qemu-guest-agent
 systemctl start --no-block qemu-guest-agent`;
 
 /** Installs and starts the guest agent. The `packages` key would update apt even when nothing is missing. */
-const guestAgent = (input: SeedInput): CloudConfig => ({
+export const guestAgent = (input: SeedInput): CloudConfig => ({
   write_files: [{ path: AGENT_SCRIPT, permissions: '0700', content: installScript(input, START_AGENT) }],
   runcmd: [`sh ${AGENT_SCRIPT} || echo "nodeyard could not start the guest agent" >&2`],
 });

@@ -63,12 +63,18 @@ retry() {
   "$@"
 }
 apt_get() { apt-get "$@"; }
+apt_state() { ls -lR /etc/apt || :; ls /var/lib/apt/lists || :; } 2>/dev/null
 apt_install() {
   if ! has apt-get; then
     echo "nodeyard: this image has no apt-get. Add to it: $*" >&2
     exit 1
   fi
-  retry apt_get -q update
+  # The package lists are fetched once a boot, unless the sources change.
+  if ! apt_state | cmp -s - /run/nodeyard/apt-state; then
+    retry apt_get -q -o Acquire::Languages=none update
+    mkdir -p /run/nodeyard
+    apt_state >/run/nodeyard/apt-state
+  fi
   retry apt_get -qy -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"
 }
 download() {

@@ -142,16 +142,22 @@ function podNodeInit({ release }: ClusterVersion, { podNodeScript, podNodeReposi
 fi`;
 }
 
-const START_RUNTIME = `if has containerd; then systemctl enable --now containerd; fi
-systemctl enable kubelet`;
+/** Until kubeadm has configured it, the kubelet would start and fail every ten seconds. */
+const HOLD_KUBELET = `mkdir -p /etc/systemd/system/kubelet.service.d
+printf '%s\\n' '[Unit]' ConditionPathExists=/var/lib/kubelet/config.yaml >/etc/systemd/system/kubelet.service.d/20-nodeyard.conf`;
+
+// kubeadm makes systemd reload its units, which is slow.
+const START_RUNTIME = `if has containerd; then systemctl enable --no-reload --now containerd; fi
+systemctl enable --no-reload kubelet`;
 
 /** Makes a machine ready for kubeadm. It uses the network only for a program that is missing. */
-function kubeadmInstallScript(input: SeedInput, version: ClusterVersion, steps: (string | false)[]): string {
+export function kubeadmInstallScript(input: SeedInput, version: ClusterVersion, steps: (string | false)[]): string {
   if (input.platform === 'pod') return installScript(input, podNodeInit(version, input.install), START_RUNTIME);
   return installScript(
     input,
     input.class?.kubeletConfiguration?.failSwapOn !== false && SWAP_OFF,
     KERNEL_SETTINGS,
+    HOLD_KUBELET,
     containerdFromApt(input.install),
     kubeletFromApt(version, input),
     ...steps,

@@ -1,0 +1,95 @@
+import { kubeadmInstallScript } from '../join/kubeadm.ts';
+import { type ClusterVersion, INSTALL_SCRIPT } from '../join/method.ts';
+import { guestAgent } from '../user-data.ts';
+import { mergeCloudConfig } from './merge.ts';
+import { defaultNetworkConfig } from './network-config.ts';
+import type { SeedFiles, SeedInput } from './seed-input.ts';
+import { toYaml } from './yaml-writer.ts';
+
+/** A standby takes this hostname once it can be taken over. The guest agent reports it. */
+export const STANDBY_HOSTNAME = 'nodeyard-standby';
+
+/** Only a standby's own seed has a file of this name. */
+const MARKER_FILE = 'standby';
+const WAIT_SCRIPT = '/run/nodeyard/standby.py';
+
+// It is Python because cloud-init is: loading cloud-init is much of each stage's time, and here that is done ahead.
+const WAIT = `"""Written by nodeyard. Waits for a Machine's seed, and has cloud-init apply it as at a first boot."""
+import contextlib, glob, importlib, os, pkgutil, socket, subprocess, sys, tempfile, time
+
+import cloudinit.config
+from cloudinit.cmd.main import main
+
+
+def cloud_init(*arguments):
+    if os.fork() == 0:
+        sys.argv = ["cloud-init", *arguments]
+        sys.exit(main())
+    os.wait()
+
+
+def first_sectors(drive):
+    with contextlib.suppress(OSError), open(drive, "rb") as medium:
+        return medium.read(65536)
+
+
+def holds_machine_seed(drive):
+    with tempfile.TemporaryDirectory() as folder:
+        if subprocess.run(["mount", "-t", "iso9660", "-o", "ro", drive, folder]).returncode != 0:
+            return False
+        names = os.listdir(folder)
+        subprocess.run(["umount", folder], check=True)
+        return "meta-data" in names and "${MARKER_FILE}" not in names
+
+
+drive = sys.argv[1]
+for module in pkgutil.iter_modules(cloudinit.config.__path__, "cloudinit.config."):
+    with contextlib.suppress(ImportError):
+        importlib.import_module(module.name)
+
+# From here on, a reboot too starts afresh with whichever seed is in the drive.
+cloud_init("clean", "--logs")
+for path in glob.glob("/run/cloud-init/*.json") + glob.glob("/run/cloud-init/.instance-id"):
+    os.remove(path)
+
+seen = None
+while True:
+    sectors = first_sectors(drive)
+    if sectors and sectors != seen and holds_machine_seed(drive):
+        break
+    seen = sectors
+    # A DHCP server may have set another name.
+    socket.sethostname("${STANDBY_HOSTNAME}")
+    time.sleep(0.2)
+
+cloud_init("init", "--local")
+subprocess.run(["networkctl", "reload"])
+cloud_init("init")
+cloud_init("modules", "--mode=config")
+cloud_init("modules", "--mode=final")
+`;
+
+const START_WAITING = `if ! systemctl -q is-active systemd-networkd; then
+  echo 'nodeyard: a running standby needs an image whose network is managed by systemd-networkd' >&2
+  exit 1
+fi
+systemd-run --no-block --unit nodeyard-standby -p After=cloud-final.service -p KillMode=process -p TasksMax=infinity \\
+  -p StandardOutput=journal+console python3 ${WAIT_SCRIPT} "$(blkid -l -o device -t LABEL=cidata)"`;
+
+/** The seed with which a standby boots. It has no credential, and sets nothing that the Machine's seed would not undo. */
+export function standbySeed(input: SeedInput, version: ClusterVersion): SeedFiles {
+  const wait = {
+    write_files: [
+      { path: INSTALL_SCRIPT, permissions: '0700', content: kubeadmInstallScript(input, version, []) },
+      { path: WAIT_SCRIPT, permissions: '0600', content: WAIT },
+    ],
+    runcmd: [`sh ${INSTALL_SCRIPT} || exit`, START_WAITING],
+  };
+  const nobody = { users: [], preserve_hostname: true, manage_etc_hosts: false };
+  return {
+    'user-data': mergeCloudConfig([nobody, guestAgent(input), wait]),
+    'meta-data': toYaml({ 'instance-id': `standby-${input.instance.id}` }),
+    'network-config': defaultNetworkConfig(input.network),
+    [MARKER_FILE]: 'This VM waits for the seed of a Machine.\n',
+  };
+}
