@@ -16,6 +16,7 @@ export function guestAgent({ call }: QemuChannel): Omit<Guest, 'stop'> {
 
   return {
     agentReady: () => call('guest-ping', {}, PING_MS).then(Boolean, () => false),
+    hostName: async () => (await call('guest-get-host-name'))['host-name'],
     interfaces: () => call('guest-network-get-interfaces'),
     async exec([path, ...arg], input) {
       const data = input && Buffer.from(input).toString('base64');

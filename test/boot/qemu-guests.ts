@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parseDrive, parseSize } from '../../sandbox/proxmox/cluster/hardware.ts';
@@ -28,7 +29,9 @@ export function qemuGuests(options: QemuOptions): GuestFactory {
     mkdirSync(file(''), { recursive: true });
     if (!existsSync(file('disk.qcow2'))) {
       const size = parseSize(parseDrive('scsi0', vm.config.scsi0).options.size);
-      const base = ['-F', 'raw', '-b', join(options.images, `${options.disk}.raw`)];
+      const base = vm.bakedFrom
+        ? ['-F', 'qcow2', '-b', join(options.folder, vm.bakedFrom, 'disk.qcow2')]
+        : ['-F', 'raw', '-b', join(options.images, `${options.disk}.raw`)];
       execFileSync('qemu-img', ['create', '-f', 'qcow2', ...base, file('disk.qcow2'), String(size)]);
     }
     if (vm.seedIso) writeFileSync(file('seed.iso'), vm.seedIso);
@@ -46,6 +49,12 @@ export function qemuGuests(options: QemuOptions): GuestFactory {
     return {
       ...guestAgent(agent),
       ejectSeed: () => command('eject', { id: 'cdrom', force: true }),
+      async insertSeed(iso) {
+        // The file that QEMU has open must not change under it.
+        const filename = file(`${randomUUID()}.iso`);
+        writeFileSync(filename, iso);
+        await command('blockdev-change-medium', { id: 'cdrom', filename, format: 'raw', force: true });
+      },
       async shutDown() {
         powerButton ??= command('system_powerdown');
         await powerButton;

@@ -25,7 +25,7 @@ export function renderSeed(asked: SeedInput): SeedFiles {
   if (input.platform === 'vm') {
     files['network-config'] =
       render(input, 'network-config', networkRoot(data.Network)) ??
-      defaultNetworkConfig(input.network, Boolean(input.spec.networks));
+      defaultNetworkConfig(input.network, input.spec.networks);
   }
   const vendorData =
     given(render(input, 'vendor-data', metadataRoot(data.Metadata))) ?? defaultVendorData(input, files['user-data']);

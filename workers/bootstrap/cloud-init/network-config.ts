@@ -1,14 +1,16 @@
 import ipaddr from 'ipaddr.js';
+import type { NetworkSpec } from '../../../events/network.ts';
 import type { Network, NetworkInterface } from '../go-template/provider-data.ts';
 import { toYaml } from './yaml-writer.ts';
 
 const METRIC_STEP = 200;
 
 /**
- * Network configuration version 2, with each NIC matched by its MAC address. With `isRanked`, the default route of an
- * earlier NIC also wins if it comes from DHCP, so that a kubelet takes its address from the first.
+ * Network configuration version 2, with each NIC matched by its MAC address. With a Machine's `networks`, the default
+ * route of an earlier NIC also wins if it comes from DHCP, so that a kubelet takes its address from the first.
  */
-export function defaultNetworkConfig(network: Network, isRanked = false): string {
+export function defaultNetworkConfig(network: Network, networks?: NetworkSpec[]): string {
+  const isRanked = Boolean(networks);
   const nics = (network.Interfaces ?? []).map(withDerivedIpv6);
   const nameservers = { addresses: unlessEmpty(network.NameServers), search: unlessEmpty(network.SearchDomains) };
 
@@ -27,8 +29,7 @@ export function defaultNetworkConfig(network: Network, isRanked = false): string
       dhcp6: nic.DHCPv6 || undefined,
       'dhcp4-overrides': nic.DHCPv4 ? leaseRoutes : undefined,
       'dhcp6-overrides': nic.DHCPv6 ? leaseRoutes : undefined,
-      // Unless told, networkd stops listening to routers once the node forwards packets.
-      'accept-ra': nic.SLAAC || nic.DHCPv6 || undefined,
+      'accept-ra': acceptsRouters(nic, networks?.[index]),
       addresses: unlessEmpty([...(nic.Address4 ?? []), ...(nic.Address6 ?? [])]),
       routes: unlessEmpty(routes.filter((route) => route !== undefined)),
       nameservers: nameservers.addresses || nameservers.search ? nameservers : undefined,
@@ -36,6 +37,14 @@ export function defaultNetworkConfig(network: Network, isRanked = false): string
     return [nic.Name, settings];
   });
   return toYaml({ network: { version: 2, renderer: 'networkd', ethernets: Object.fromEntries(ethernets) } });
+}
+
+function acceptsRouters(nic: NetworkInterface, asked: NetworkSpec | undefined): boolean | undefined {
+  // Unless told, networkd stops listening to routers once the node forwards packets.
+  if (nic.SLAAC || nic.DHCPv6) return true;
+  // Where no IPv6 router answers, older versions of systemd hold up the boot for some 13 s while they ask for one.
+  const needsRoute = Boolean(nic.Address6?.length) && !nic.Gateway6;
+  return asked?.addresses && !needsRoute ? false : undefined;
 }
 
 const unlessEmpty = <T>(list: T[] | null) => (list?.length ? list : undefined);

@@ -59,6 +59,6 @@ vrrp_instance kubernetes {
   }
 }
 CONFIG
-systemctl enable keepalived
+systemctl is-enabled -q keepalived || systemctl enable keepalived
 systemctl restart keepalived`;
 }

@@ -6,7 +6,7 @@ import { installSettings } from '../../../../workers/bootstrap/cloud-init/instal
 import { scratchFiles } from '../../../support/scratch-files.ts';
 import { classWith, cluster, readYaml, userDataOf } from '../../../support/seed.ts';
 
-const REAL = ['sh', 'mkdir', 'sed', 'grep', 'chmod', 'rm', 'mktemp', 'env', 'dirname', 'cp'];
+const REAL = ['sh', 'mkdir', 'sed', 'grep', 'chmod', 'rm', 'mktemp', 'env', 'dirname', 'cp', 'ls', 'cmp'];
 const STOCK = ['apt-get', 'apt-mark', 'curl', 'systemctl', 'modprobe', 'sysctl', 'swapoff', 'sleep'];
 const PREPARED = [...STOCK, 'containerd', 'kubelet', 'kubeadm', 'qemu-ga'];
 const FSTAB = '/dev/vda / ext4 defaults 0 1\n/swap.img none swap sw 0 0\n';
@@ -97,11 +97,31 @@ test.each([
   const guest = boot(joining(settings({ aptMirror: 'http://mirror.example.test/archive/' })), STOCK, { files });
   expect(guest).toMatchObject({ status: 0, stderr: '' });
   const onlyOurs = 'apt-get -o Dir::Etc::SourceList=/var/lib/nodeyard/mirror.list -o Dir::Etc::SourceParts=- ';
-  expect(guest.calls.match(/^apt-get.*/gm)).toEqual(Array(6).fill(expect.stringContaining(onlyOurs)));
+  expect(guest.calls.match(/^apt-get.*/gm)).toEqual(Array(5).fill(expect.stringContaining(onlyOurs)));
   expect(guest.read('/var/lib/nodeyard/mirror.list')).toBe(
     `deb http://mirror.example.test/archive ${codename} ${components}\n` +
       `deb http://mirror.example.test/archive ${codename}-updates ${components}\n` +
       guest.read('/etc/apt/sources.list.d/nodeyard-kubernetes.list'),
+  );
+});
+
+test("apt's lists are fetched once, and again only for a new source", () => {
+  const verbs = (guest) => guest.calls.match(/(?<=^apt-get.* )(update|install [a-z]+)/gm);
+  expect(verbs(boot(joining(), STOCK))).toEqual([
+    'update',
+    'install qemu',
+    'install containerd',
+    'update',
+    'install kubelet',
+  ]);
+  const userData = '#cloud-config\nruncmd: [mkdir -p /etc/apt, echo deb >/etc/apt/own.list]';
+  const guest = boot(joining({}, { userData, join: 'kubeadm' }), [...STOCK, 'kubelet', 'kubeadm']);
+  expect(verbs(guest)).toEqual(['update', 'install qemu', 'update', 'install containerd']);
+});
+
+test('the kubelet does not start until kubeadm has configured it', () => {
+  expect(boot(joining(), PREPARED).read('/etc/systemd/system/kubelet.service.d/20-nodeyard.conf')).toBe(
+    '[Unit]\nConditionPathExists=/var/lib/kubelet/config.yaml\n',
   );
 });
 
