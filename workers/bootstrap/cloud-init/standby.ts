@@ -15,17 +15,24 @@ const WAIT_SCRIPT = '/run/nodeyard/standby.py';
 
 // It is Python because cloud-init is: loading cloud-init is much of each stage's time, and here that is done ahead.
 const WAIT = `"""Written by nodeyard. Waits for a Machine's seed, and has cloud-init apply it as at a first boot."""
-import contextlib, glob, importlib, os, pkgutil, socket, subprocess, sys, tempfile, time
+import contextlib, gc, glob, importlib, json, multiprocessing, os, pkgutil, socket, subprocess, sys, tempfile, time
 
 import cloudinit.config
 from cloudinit.cmd.main import main
+from cloudinit.stages import Init
+
+JOIN_EARLY = "/run/nodeyard/join-early.cfg"
 
 
-def cloud_init(*arguments):
-    if os.fork() == 0:
+def cloud_init(*arguments, **environment):
+    def stage():
+        os.environ.update(environment)
         sys.argv = ["cloud-init", *arguments]
-        sys.exit(main())
-    os.wait()
+        main()
+
+    process = multiprocessing.get_context("fork").Process(target=stage)
+    process.start()
+    process.join()
 
 
 def first_sectors(drive):
@@ -47,6 +54,12 @@ for module in pkgutil.iter_modules(cloudinit.config.__path__, "cloudinit.config.
     with contextlib.suppress(ImportError):
         importlib.import_module(module.name)
 
+# The later stages have done the image's own work at this boot, so the join need not wait for them.
+with open(JOIN_EARLY, "w") as file:
+    modules = Init().cfg["cloud_init_modules"] + ["set_passwords", "runcmd", "scripts_user"]
+    json.dump({"cloud_init_modules": modules}, file)
+gc.freeze()
+
 # From here on, a reboot too starts afresh with whichever seed is in the drive.
 cloud_init("clean", "--logs")
 for path in glob.glob("/run/cloud-init/*.json") + glob.glob("/run/cloud-init/.instance-id"):
@@ -63,8 +76,8 @@ while True:
     time.sleep(0.2)
 
 cloud_init("init", "--local")
-subprocess.run(["networkctl", "reload"])
-cloud_init("init")
+subprocess.Popen(["networkctl", "reload"])
+cloud_init("init", CLOUD_CFG=JOIN_EARLY)
 cloud_init("modules", "--mode=config")
 cloud_init("modules", "--mode=final")
 `;
@@ -73,6 +86,9 @@ const START_WAITING = `if ! systemctl -q is-active systemd-networkd; then
   echo 'nodeyard: a running standby needs an image whose network is managed by systemd-networkd' >&2
   exit 1
 fi
+# This reads both programs into memory.
+kubelet --version
+kubeadm version
 systemd-run --no-block --unit nodeyard-standby -p After=cloud-final.service -p KillMode=process -p TasksMax=infinity \\
   -p StandardOutput=journal+console python3 ${WAIT_SCRIPT} "$(blkid -l -o device -t LABEL=cidata)"`;
 
