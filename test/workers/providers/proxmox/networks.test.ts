@@ -130,7 +130,9 @@ test('the first NIC has the default route and gives the Node its addresses', () 
 test('a NIC with fixed addresses asks for no IPv6 router, unless it lacks an IPv6 gateway', () => {
   const v4 = { Address4: ['192.0.2.21/24'] };
   const v6 = { Address6: ['2001:db8::21/64'] };
-  const nics = [v4, { ...v6, Gateway6: '2001:db8::1' }, v6, v4, {}].map((each, at) => nic({ ...each, Name: `eth${at}` }));
+  const nics = [v4, { ...v6, Gateway6: '2001:db8::1' }, v6, v4, {}].map((each, at) =>
+    nic({ ...each, Name: `eth${at}` }),
+  );
   const networks = [
     { addresses: v4.Address4 },
     { addresses: ['2001:db8:1::21/64'] },
