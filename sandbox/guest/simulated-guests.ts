@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { BootedVm, ExecResult, Guest, GuestFactory, GuestInterface } from '../proxmox/guest-port.ts';
 import { runCommand } from './agent-commands.ts';
 import { bootGuest, type GuestStatus, type RunningGuest } from './boot-guest.ts';
-import { NETWORK_FILE, type SeedFiles } from './cloud-init.ts';
+import { HOSTNAME_FILE, NETWORK_FILE, type SeedFiles } from './cloud-init.ts';
 import { createFileSystem, type FileSystem } from './file-system.ts';
 import { readIso } from './iso-reader.ts';
 import { configureNetwork } from './network.ts';
@@ -58,6 +58,7 @@ export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFacto
     return {
       stop: guest.stop,
       agentReady: async () => !['booting', 'stopped'].includes(guest.status().state),
+      hostName: async () => guest.disk.text(HOSTNAME_FILE)?.trim() ?? vm.name,
       interfaces: async () => interfaces,
       async exec(words, input) {
         const command = words[0] === 'env' ? words.slice(1) : words;

@@ -17,6 +17,8 @@ export interface BootedVm {
   host: string;
   /** The SMBIOS UUID. */
   uuid: string;
+  /** The UUID of the VM that last ran on the disk from which this one was cloned, through however many templates. */
+  bakedFrom?: string | undefined;
   cpus: number;
   memoryBytes: number;
   config: Readonly<Record<string, string>>;
@@ -55,6 +57,8 @@ export interface Guest {
   /** Called when the ISO in the running VM's CD-ROM drive is taken out. */
   ejectSeed?(): Promise<void>;
   agentReady(): Promise<boolean>;
+  /** The name that the kernel has now, which need not be the one on the disk. */
+  hostName(): Promise<string>;
   interfaces(): Promise<GuestInterface[]>;
   exec(command: string[], input?: string): Promise<ExecResult>;
   writeFile(path: string, content: Uint8Array): Promise<void>;

@@ -2,7 +2,7 @@ import type { MachineAction } from '../../events/cloud-events.ts';
 import type { MachineSpec } from '../../events/machine.ts';
 import type { ProxmoxNodeClassSpec } from '../../events/proxmox-node-class.ts';
 import type { Size } from '../instance-types.ts';
-import type { JoinMode } from '../join.ts';
+import type { JoinMethodName, JoinMode } from '../join.ts';
 
 /** As stored: the life cycle's fields, and beside them those of each provider. */
 export interface MachinePrivate extends MachineState, ProxmoxMachineState, PodMachineState {
@@ -32,6 +32,13 @@ export interface MachineState {
   action?: ActionTerms;
   /** The id of the last callback that was stored. */
   announced?: string;
+}
+
+/** What a join installs. */
+export interface NodeSoftware {
+  join: JoinMethodName;
+  /** Such as `1.34.3`. */
+  version: string;
 }
 
 /** A deadline. It stands still from `pausedAt`, while the outside world cannot be seen. */

@@ -133,7 +133,7 @@ export function namespaceGuests(beforeStop?: (guest: NamespaceGuest) => Promise<
       ejectSeed: async () => rmSync(join(guest.disk, 'run/cdrom'), { recursive: true, force: true }),
       agentReady: async () => guest.running(),
       interfaces: async () => interfaces,
-      ...{ exec: unsupported, readFile: unsupported, writeFile: unsupported },
+      ...{ hostName: unsupported, exec: unsupported, readFile: unsupported, writeFile: unsupported },
     };
   };
   return {

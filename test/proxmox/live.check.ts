@@ -236,6 +236,7 @@ describe('a running Machine', () => {
     const agent = guestAgentOf(await workOnVm(rig.admin, rig.host, vmid));
     await expect(agent.exec('tail', '-c', '1', '/var/log/cloud-init-output.log')).rejects.toSatisfy(isSilence);
     await expect(agent.read('/run/cloud-init/status.json')).rejects.toSatisfy(isSilence);
+    await expect(agent.hostName()).rejects.toSatisfy(isSilence);
   });
 
   test('is replaced by a new VM, and nothing stays of the old one', async () => {

@@ -15,6 +15,7 @@ export function builtInGuest(vm: BootedVm): Guest {
   return {
     stop: async () => {},
     agentReady: async () => true,
+    hostName: async () => vm.name,
     interfaces: async () => interfaces,
     exec: async ([program]) => ({ exitcode: 127, out: '', err: `${program}: this simulated guest runs no programs\n` }),
     writeFile: async (path, content) => void files.set(path, content),

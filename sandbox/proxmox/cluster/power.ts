@@ -4,17 +4,20 @@ import { type Cluster, hostNamed, presentOn } from './cluster.ts';
 import { applyPending } from './configure.ts';
 import { checkPciDevices } from './devices.ts';
 import { cpusOf, drivesOf, hasVolume, isCdrom, isCloudInit, memoryOf, nicsOf } from './hardware.ts';
-import type { Vm } from './state.ts';
+import type { Settings, Vm } from './state.ts';
 import { type Actor, canWrite, changeVm } from './vms.ts';
 import { findVolume, loadVolume } from './volumes.ts';
 
-function describeBoot(cluster: Cluster, { vmid, host, config }: Vm): BootedVm {
+const uuidOf = (config: Settings): string => parseProperties(config.smbios1 ?? '').uuid ?? '';
+
+function describeBoot(cluster: Cluster, { vmid, host, config, bakedFrom }: Vm): BootedVm {
   const discs = drivesOf(config).filter(isCdrom);
   return {
     vmid,
     host,
     name: config.name ?? `vm${vmid}`,
-    uuid: parseProperties(config.smbios1 ?? '').uuid ?? '',
+    uuid: uuidOf(config),
+    bakedFrom,
     cpus: cpusOf(config),
     memoryBytes: memoryOf(config),
     config: { ...config },
@@ -76,7 +79,8 @@ export function bootGuest(cluster: Cluster, vm: Vm): void {
 
 export function powerOn(actor: Actor, vm: Vm): void {
   bootGuest(actor.cluster, vm);
-  changeVm(actor, vm, 'start', { running: true, startedAt: Date.now(), bootCount: vm.bootCount + 1 });
+  const boot = { startedAt: Date.now(), bootCount: vm.bootCount + 1, ranAs: uuidOf(vm.config) };
+  changeVm(actor, vm, 'start', { running: true, ...boot });
 }
 
 export async function stopGuest(cluster: Cluster, vmid: number): Promise<void> {

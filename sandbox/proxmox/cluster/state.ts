@@ -22,6 +22,10 @@ export interface Vm {
   ha?: 'started' | 'stopped';
   startedAt?: number;
   bootCount: number;
+  /** The SMBIOS UUID with which it last started. */
+  ranAs?: string | undefined;
+  /** The UUID that last ran on the disk from which it was cloned. */
+  bakedFrom?: string | undefined;
   pool?: string;
   firewall: Firewall;
   createdBy: string;

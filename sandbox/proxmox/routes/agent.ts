@@ -74,6 +74,9 @@ async function readFile({ guest }: BootedGuest, { params }: Call): Promise<unkno
 
 export const agentRoutes: Routes = {
   [`POST ${vmPath}/agent/ping`]: agentRoute('Audit', {}, async () => ({ result: {} })),
+  [`GET ${vmPath}/agent/get-host-name`]: agentRoute('Audit', {}, async ({ guest }) => ({
+    result: { 'host-name': await guest.hostName() },
+  })),
   [`GET ${vmPath}/agent/network-get-interfaces`]: agentRoute('Audit', {}, async ({ guest }) => ({
     result: await guest.interfaces(),
   })),

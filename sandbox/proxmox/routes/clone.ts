@@ -158,6 +158,7 @@ async function runClone(call: Call, task: TaskRun): Promise<void> {
     host,
     config: { lock: 'clone', description: ' qmclone temporary file' },
     firewall: structuredClone(plan.source.firewall),
+    bakedFrom: plan.source.ranAs ?? plan.source.bakedFrom,
   });
   const made: Volume[] = [];
   try {

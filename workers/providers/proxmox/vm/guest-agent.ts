@@ -31,6 +31,7 @@ const bytes = z
   .default('')
   .transform((text) => Buffer.from(text, 'latin1'));
 
+const agentHostName = z.object({ result: z.object({ 'host-name': z.string() }) });
 const started = z.object({ pid: z.coerce.number() });
 const commandStatus = z.object({
   exited: z.coerce.boolean(),
@@ -55,6 +56,11 @@ export function guestAgentOf(work: LaunchWork, inTurn = (call: () => Promise<unk
       .flatMap(({ mac }) => result.filter((nic) => nic['hardware-address'].toUpperCase() === mac.toUpperCase()))
       .flatMap((nic) => nic['ip-addresses'].map((entry) => entry['ip-address']))
       .filter(isReachable);
+  }
+
+  /** The name that its kernel has now. By setting that, a guest can signal to credentials that may only audit it. */
+  async function hostName(): Promise<string> {
+    return agentHostName.parse(await call('GET', 'get-host-name')).result['host-name'];
   }
 
   /** Runs a program without a shell. One that a signal has ended has no exit code. */
@@ -101,5 +107,5 @@ export function guestAgentOf(work: LaunchWork, inTurn = (call: () => Promise<unk
     }
   }
 
-  return { addresses, exec, run, read, write };
+  return { addresses, hostName, exec, run, read, write };
 }

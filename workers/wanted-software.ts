@@ -1,0 +1,102 @@
+// The join method and Kubernetes version that Machines want, for whatever prepares an instance ahead of them.
+
+import { compareVersions } from '../events/kubernetes-version.ts';
+import type { MachineSpec } from '../events/machine.ts';
+import { type JoinFields, joinInStore } from '../shared/join.ts';
+import { writtenMembers } from '../shared/pool/members.ts';
+import type { NodeSoftware } from '../shared/store/machine-state.ts';
+import type { Store } from '../shared/store/store.ts';
+import { parseVersion } from './bootstrap/join/method.ts';
+import { methodOf } from './bootstrap/join/methods.ts';
+import type { ClusterDeps } from './deps.ts';
+
+type Fields = JoinFields & Pick<MachineSpec, 'kubernetesVersion'>;
+
+interface Wisher extends Fields {
+  isControlPlane?: boolean;
+}
+
+export const isSameSoftware = (a: NodeSoftware | undefined, b: NodeSoftware | undefined): boolean =>
+  a?.join === b?.join && a?.version === b?.version;
+
+/** A Cluster that has no API yet will have the version of its spec. */
+async function versionOfCluster({ store, clusters }: ClusterDeps, name: string): Promise<string | undefined> {
+  const cluster = clusters.get(name);
+  const known = cluster?.managed?.settledVersion() ?? (cluster && (await cluster.joinDetails()).version);
+  return known ?? (await store.get('Cluster', name))?.resource.spec.version;
+}
+
+/** What a launch would install now, if nodeyard joins it. It throws if the cluster cannot be asked. */
+export async function softwareOf(deps: ClusterDeps, wisher: Wisher): Promise<NodeSoftware | undefined> {
+  const { cluster, kubernetesVersion, isControlPlane } = wisher;
+  if (isControlPlane) return kubernetesVersion ? { join: 'kubeadm', version: kubernetesVersion } : undefined;
+  const { mode } = await joinInStore(deps.store, wisher);
+  const ofCluster = cluster && mode !== 'none' ? await versionOfCluster(deps, cluster) : undefined;
+  if (!ofCluster) return undefined;
+  return { join: methodOf(mode, ofCluster), version: parseVersion(kubernetesVersion ?? ofCluster).release };
+}
+
+/** An owner speaks for its Machines, whose own specs may be on their way out. */
+async function usersOf(store: Store, classRef: Fields['classRef']): Promise<Wisher[]> {
+  const users: Wisher[] = [];
+  for (const { resource, private: state } of await store.view('Machine')) {
+    if (!resource.metadata.owner && !resource.metadata.deletionTimestamp)
+      users.push({ ...resource.spec, userData: state.userData });
+  }
+  for (const { resource, private: state } of await store.view('MachinePool')) {
+    // A pool that is scaled to zero may grow at any time.
+    const spec = { ...resource.spec, replicas: 1 };
+    users.push(...writtenMembers({ ...resource, spec }, state).values());
+  }
+  for (const { resource } of await store.view('NodePool')) {
+    const { kind, name } = resource.spec.template.spec.nodeClassRef;
+    if (kind === classRef.kind) users.push({ classRef: { ...classRef, name }, cluster: resource.metadata.home });
+  }
+  for (const { resource } of await store.view('Cluster')) {
+    const { controlPlane, version } = resource.spec;
+    users.push({ classRef: controlPlane.template.classRef, kubernetesVersion: version, isControlPlane: true });
+  }
+  return users.filter((user) => user.classRef.kind === classRef.kind && user.classRef.name === classRef.name);
+}
+
+export interface WantedSoftware extends NodeSoftware {
+  /** A Cluster's control plane is among those that want it. */
+  forControlPlane: boolean;
+}
+
+export interface ClassSoftware {
+  /** What the class's Machines, pools, NodePools and Clusters want, or `possible` if it has none. The newest is first. */
+  wanted: WantedSoftware[];
+  /** What a plain Machine of the class would want in each cluster. */
+  possible: WantedSoftware[];
+  /** The clusters that could not be asked. While there are any, both lists may lack something. */
+  unasked: string[];
+}
+
+/** The join methods and Kubernetes versions that a class's Machines want. */
+export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['classRef']): Promise<ClassSoftware> {
+  const unasked = new Set<string>();
+
+  async function distinct(wishers: Wisher[]): Promise<WantedSoftware[]> {
+    const keyOf = ({ cluster, join, kubernetesVersion, userData, isControlPlane }: Wisher): string =>
+      [cluster, join, kubernetesVersion, Boolean(userData), isControlPlane].join();
+    const found: WantedSoftware[] = [];
+    const asks = [...new Map(wishers.map((wisher) => [keyOf(wisher), wisher])).values()].map(async (wisher) => {
+      const software = await softwareOf(deps, wisher).catch(() => void unasked.add(wisher.cluster ?? ''));
+      const known = found.find((each) => isSameSoftware(each, software));
+      if (known) known.forControlPlane ||= Boolean(wisher.isControlPlane);
+      else if (software) found.push({ ...software, forControlPlane: Boolean(wisher.isControlPlane) });
+    });
+    await Promise.all(asks);
+    return found.sort((a, b) => compareVersions(b.version, a.version) || a.join.localeCompare(b.join));
+  }
+
+  const connected = [...deps.clusters.values()].flatMap(({ name, settings }) => (settings.hostOnly ? [] : name));
+  const clusters = [...connected, ...(await deps.store.names('Cluster'))];
+  const users = await usersOf(deps.store, classRef);
+  const [used, possible] = await Promise.all([
+    distinct(users),
+    distinct(clusters.map((cluster) => ({ classRef, cluster }))),
+  ]);
+  return { wanted: users.length > 0 ? used : possible, possible, unasked: [...unasked].sort() };
+}
