@@ -42,6 +42,7 @@ const options = {
     .regex(/^\d{1,2}$/, 'give the number of warm VMs, from "0" to "99"')
     .transform(Number)
     .default(0),
+  'nodeyard.dev/bake': z.enum(['true', 'false']).default('false'),
   'nodeyard.dev/iso-storage': proxmoxName.optional(),
   'nodeyard.dev/address-ranges': addressList.default([]),
   'nodeyard.dev/address-exclude': addressList.default([]),
@@ -66,6 +67,7 @@ export function classOptions(annotations: Record<string, string> = {}) {
   return {
     clone: given['nodeyard.dev/clone'],
     warm: given['nodeyard.dev/warm'],
+    bake: given['nodeyard.dev/bake'] === 'true',
     isoStorage: given['nodeyard.dev/iso-storage'],
     addressRanges: given['nodeyard.dev/address-ranges'],
     addressExclude: given['nodeyard.dev/address-exclude'],

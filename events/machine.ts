@@ -185,6 +185,8 @@ export const phase = z.enum([
   'Terminating',
   'Failed',
   'Warm',
+  'Baking',
+  'Baked',
 ]);
 export type Phase = z.infer<typeof phase>;
 
@@ -200,6 +202,8 @@ export const stage = z.enum([
   'failed',
   'warm',
   'stopped',
+  'bake',
+  'baked',
 ]);
 export type Stage = z.infer<typeof stage>;
 
@@ -218,6 +222,7 @@ export const machineStatus = baseStatus
     instanceType: z.string(),
     capacity: z.object({ cpu: z.number(), memory: z.string(), disk: z.string().optional(), pods: z.int() }),
     imageID: z.string(),
+    bake: z.string().describe('The bake that its VM was cloned from.'),
     nodeName: z.string(),
     disks: z.array(diskStatus).describe("The VM's disks, but for its boot disk."),
     kubernetesVersion: z.string().describe("What the Node's kubelet reports."),

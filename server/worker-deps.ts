@@ -73,10 +73,10 @@ export async function openWorkerDeps(ports: OpenPorts, setting: WorkerSetting): 
     nodeSettings,
     proxmox,
     timeouts,
+    install,
   };
   return Object.assign(deps, {
     providers: providersOf(deps),
-    install,
     batching: config.karpenter,
     snapshotFolder: snapshotFolderOf(config, setting.dataDir),
     readAgeMs: proxmox.inventoryAge,

@@ -1,5 +1,6 @@
 // The join method and Kubernetes version that Machines want, for whatever prepares an instance ahead of them.
 
+import pTimeout from 'p-timeout';
 import { compareVersions } from '../events/kubernetes-version.ts';
 import type { MachineSpec } from '../events/machine.ts';
 import { type JoinFields, joinInStore } from '../shared/join.ts';
@@ -69,26 +70,31 @@ export interface ClassSoftware {
   wanted: WantedSoftware[];
   /** What a plain Machine of the class would want in each cluster. */
   possible: WantedSoftware[];
-  /** The clusters that could not be asked. While there are any, both lists may lack something. */
+  /** The clusters that could not be asked, and for which `wanted` may therefore lack something. */
   unasked: string[];
 }
 
+/** One slow cluster must not hold up a class. Its answer is there for the next question. */
+const PATIENCE = { milliseconds: 2000 };
+
 /** The join methods and Kubernetes versions that a class's Machines want. */
 export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['classRef']): Promise<ClassSoftware> {
-  const unasked = new Set<string>();
-
-  async function distinct(wishers: Wisher[]): Promise<WantedSoftware[]> {
+  async function distinct(wishers: Wisher[]): Promise<Omit<ClassSoftware, 'possible'>> {
+    const unasked = new Set<string>();
     const keyOf = ({ cluster, join, kubernetesVersion, userData, isControlPlane }: Wisher): string =>
       [cluster, join, kubernetesVersion, Boolean(userData), isControlPlane].join();
     const found: WantedSoftware[] = [];
     const asks = [...new Map(wishers.map((wisher) => [keyOf(wisher), wisher])).values()].map(async (wisher) => {
-      const software = await softwareOf(deps, wisher).catch(() => void unasked.add(wisher.cluster ?? ''));
+      const software = await pTimeout(softwareOf(deps, wisher), PATIENCE).catch(
+        () => void unasked.add(wisher.cluster ?? ''),
+      );
       const known = found.find((each) => isSameSoftware(each, software));
       if (known) known.forControlPlane ||= Boolean(wisher.isControlPlane);
       else if (software) found.push({ ...software, forControlPlane: Boolean(wisher.isControlPlane) });
     });
     await Promise.all(asks);
-    return found.sort((a, b) => compareVersions(b.version, a.version) || a.join.localeCompare(b.join));
+    found.sort((a, b) => compareVersions(b.version, a.version) || a.join.localeCompare(b.join));
+    return { wanted: found, unasked: [...unasked].sort() };
   }
 
   const connected = [...deps.clusters.values()].flatMap(({ name, settings }) => (settings.hostOnly ? [] : name));
@@ -98,5 +104,5 @@ export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['class
     distinct(users),
     distinct(clusters.map((cluster) => ({ classRef, cluster }))),
   ]);
-  return { wanted: users.length > 0 ? used : possible, possible, unasked: [...unasked].sort() };
+  return { ...(users.length > 0 ? used : possible), possible: possible.wanted };
 }

@@ -50,7 +50,7 @@ function notBack(machine: Machine): string | undefined {
   const { phase, reason, message } = machine.status;
   if (phase === 'Failed') throw new Error(`machine/${machine.metadata.name} has failed: ${message}`);
   const isOut = holds(machine.status, MOVING) || holds(machine.status, 'Disrupting') || reason === 'Rebooting';
-  return isOut || !['Ready', 'NotReady', 'Warm'].includes(phase ?? '') ? (progressOf(machine) ?? 'Pending') : undefined;
+  return isOut || !['Ready', 'NotReady', 'Warm', 'Baked'].includes(phase ?? '') ? (progressOf(machine) ?? 'Pending') : undefined;
 }
 
 interface HostName {
@@ -58,8 +58,9 @@ interface HostName {
   name: string;
 }
 
+/** A finished bake is a template, which nobody waits for. */
 export const isOn = ({ region, name }: HostName, { status }: Machine): boolean =>
-  status.region === region && status.zone === name;
+  status.region === region && status.zone === name && status.phase !== 'Baked';
 
 /** Waits until no VM of ours runs on the host, and those that have left serve again. */
 export async function waitUntilDrained(

@@ -35,5 +35,6 @@ export function explanationOf(object: Served): string {
   // Until a worker takes up the deletion, the status describes the Machine as it was before.
   if (kind === 'Machine' && metadata.deletionTimestamp && !isCurrent(object)) return 'the deletion is accepted';
   const unsynced = conditionOf(status, 'Synced')?.message;
-  return status.message || unsynced || conditionOf(status, 'Ready')?.message || status.reason || '';
+  const unbaked = !holds(status, 'Baked') && conditionOf(status, 'Baked')?.message;
+  return status.message || unsynced || conditionOf(status, 'Ready')?.message || unbaked || status.reason || '';
 }

@@ -1,5 +1,5 @@
 import { isPublicKind, type PublicKind } from '../../events/resources.ts';
-import { isUnseen } from '../../shared/conditions.ts';
+import { conditionOf, isUnseen } from '../../shared/conditions.ts';
 import type { Served } from '../client/objects.ts';
 import { explanationOf, isReady, phaseOf } from '../client/readiness.ts';
 import { deviceColumns } from './boards.ts';
@@ -88,6 +88,7 @@ const COLUMNS: Record<PublicKind, Column<Served>[]> = {
     { title: 'TEMPLATE', cell: ({ spec }) => spec?.instanceTemplateRef?.name },
     { title: 'HOSTS', cell: ({ status }) => status.selectedZones?.length ?? 0 },
     age,
+    { title: 'BAKE', cell: ({ status }) => conditionOf(status, 'Baked')?.reason },
     { title: 'BALANCE', cell: ({ spec }) => spec?.placementStrategy?.zoneBalance, wide: true },
     { title: 'STORAGE', cell: ({ spec }) => spec?.bootDevice?.storage, wide: true },
     message,

@@ -28,7 +28,7 @@ export function stagesOf(
 ): { stage: string; at: string; took: string }[] {
   return timeline.map(({ stage, at }, index) => {
     const next = timeline[index + 1];
-    const isMoment = ['ready', 'warm', 'stopped', 'failed'].includes(stage);
+    const isMoment = ['ready', 'warm', 'baked', 'stopped', 'failed'].includes(stage);
     // Earlier releases did not record when a warm clone ended, so its end has the time of its start.
     const isUntimed = next?.stage === 'warm' && next.at === at;
     const tookMs = (next ? Date.parse(next.at) : now) - Date.parse(at);

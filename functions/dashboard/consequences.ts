@@ -1,3 +1,4 @@
+import { isBake } from '../../shared/bakes.ts';
 import type { Resource } from '../../events/resources.ts';
 import type { RolloutKind } from '../../events/rollout.ts';
 import { holds } from '../../shared/conditions.ts';
@@ -32,6 +33,7 @@ function ownersPart(row: Machine, verb: MachineVerb): string | false {
   if (!kind || verb === 'retry') return false;
   if (kind === 'Cluster') return `It is part of the control plane of "${name}", and waits until etcd can spare it.`;
   if (kind === 'NodeClaim') return "It does not wait for its NodePool's disruption budgets.";
+  if (isBake(row.resource)) return 'Its class then bakes anew, and launches use the stock image meanwhile.';
   if (kind !== 'MachinePool') return 'Its class then makes another warm VM.';
   if (verb === 'delete') return `It does not wait for a turn, and pool "${name}" then makes it anew.`;
   return wouldAwaitTurn(row, verb) && `It waits for its turn within the budget of pool "${name}".`;

@@ -68,6 +68,14 @@ async function clusters({ store }: Ports): Promise<Reading[]> {
   return gauges.map(([name, help, series]) => ({ name, help, series }));
 }
 
+async function bakes({ store }: Ports): Promise<Reading[]> {
+  const series = (await store.view('ProxmoxNodeClass')).flatMap(({ resource }): Reading['series'] => {
+    const reason = conditionOf(resource.status, 'Baked')?.reason;
+    return reason ? [[{ class: resource.metadata.name, state: reason }, 1]] : [];
+  });
+  return [{ name: 'class_bakes', help: 'Each class that bakes, with the state of its bakes.', series }];
+}
+
 async function boards({ store }: Ports): Promise<Reading[]> {
   const states = (await store.view('Device')).map(({ resource }) => String(holds(resource.status, 'Ready')));
   return [{ name: 'boards', help: 'Declared boards.', series: countBy('ready', ['true', 'false'], states) }];
@@ -107,7 +115,7 @@ async function sweeps({ store }: Ports): Promise<Reading[]> {
 
 /** What the Store holds, counted. */
 async function takeCensus(ports: Ports, destinations: string[]): Promise<Reading[]> {
-  const counted = await Promise.all([machines, clusters, boards, hosts, sweeps].map((count) => count(ports)));
+  const counted = await Promise.all([machines, clusters, bakes, boards, hosts, sweeps].map((count) => count(ports)));
   const waiting = (await ports.store.names('Callback')).map((name) => name.slice(0, name.indexOf('/')));
   const series = countBy('destination', destinations, waiting);
   return [...counted.flat(), { name: 'callbacks_waiting', help: 'Callbacks that are not yet delivered.', series }];

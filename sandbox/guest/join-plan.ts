@@ -86,7 +86,7 @@ export function findJoinPlan(disk: FileSystem): JoinPlan | undefined {
 }
 
 /** As the installers of k3s, RKE2 and pod-nodes are told it, or as apt is in `kubelet=1.34.3-*`. */
-function installedVersions({ argv, env }: ShellCommand): string[] {
+export function installedVersions({ argv, env }: ShellCommand): string[] {
   const pins = argv.flatMap((word) => /^\w*=(\d+\.\d+\.\d+)-\*$/.exec(word)?.[1] ?? []);
   const named = [env.INSTALL_K3S_VERSION, env.INSTALL_RKE2_VERSION, ...optionValues(argv, 'kubernetes-version')];
   return [...named.flatMap((version) => version ?? []), ...pins.map((version) => `v${version}`)];

@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readFileSync, renameSync, writeFileSync } from '
 import { join } from 'node:path';
 import type { BootedVm, ExecResult, Guest, GuestFactory, GuestInterface } from '../proxmox/guest-port.ts';
 import { runCommand } from './agent-commands.ts';
+import { simulatedBakes } from './bakes.ts';
 import { bootGuest, type GuestStatus, type RunningGuest } from './boot-guest.ts';
 import { HOSTNAME_FILE, NETWORK_FILE, type SeedFiles } from './cloud-init.ts';
 import { createFileSystem, type FileSystem } from './file-system.ts';
@@ -30,6 +31,7 @@ export interface SimulatedGuestOptions {
 /** Guests for the Proxmox simulator that do what their seed ISO says, and nothing else. */
 export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFactory {
   const diskOf = persistentDisks(options.diskFolder);
+  const bakes = simulatedBakes();
 
   return (vm): Guest => {
     let interfaces: GuestInterface[] = [];
@@ -39,13 +41,14 @@ export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFacto
       return cards.flatMap((card) => card['ip-addresses'].map((address) => address['ip-address']));
     }
 
+    const bakedName = bakes.run(vm, seedIn(vm.seedIso));
     const guest = bootGuest({
       files: seedIn(vm.seedIso),
       hostname: vm.name,
       cpus: vm.cpus,
       memoryBytes: vm.memoryBytes,
       systemUUID: vm.uuid,
-      kubeletVersion: options.imageKubelet?.(vm),
+      kubeletVersion: bakes.kubeletOf(vm) ?? options.imageKubelet?.(vm),
       addresses: bringUpNetwork,
       disk: diskOf(vm),
       cluster: options.cluster,
@@ -58,7 +61,7 @@ export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFacto
     return {
       stop: guest.stop,
       agentReady: async () => !['booting', 'stopped'].includes(guest.status().state),
-      hostName: async () => guest.disk.text(HOSTNAME_FILE)?.trim() ?? vm.name,
+      hostName: async () => bakedName ?? guest.disk.text(HOSTNAME_FILE)?.trim() ?? vm.name,
       interfaces: async () => interfaces,
       async exec(words, input) {
         const command = words[0] === 'env' ? words.slice(1) : words;

@@ -1,3 +1,4 @@
+import { isBake } from '../bakes.ts';
 import type { MachineAction } from '../../events/cloud-events.ts';
 import { STOPPED_FOR_MAINTENANCE } from '../../events/move-plan.ts';
 import { amend, commitAlone, type Ports } from '../commit.ts';
@@ -30,6 +31,8 @@ function checkAction(row: Row<'Machine'>, action: MachineAction): void {
   const { metadata, status } = row.resource;
   const title = titleOf(row.resource);
   if (metadata.deletionTimestamp) throw new Refusal(409, `${title} is being deleted`);
+  if (isBake(row.resource) && action !== 'retry')
+    throw new Refusal(409, `${title} is a bake. Delete it, and its class bakes anew.`);
   if (status.reason === STOPPED_FOR_MAINTENANCE) {
     const uncordon = `nodeyard host uncordon ${status.region}/${status.zone}`;
     throw new Refusal(409, `${title} is stopped for its host's maintenance. Run "${uncordon}" first, or delete it.`);

@@ -15,6 +15,7 @@ const secondsBetween = (from: { at: string }, to: { at: string }): number =>
 /** A stage that was cut short by a failure, a new launch or a deletion says nothing of how long it takes. */
 function wasCompleted(stage: Stage, next: Stage): boolean {
   if (stage === 'drain') return next === 'destroy';
+  if (stage === 'bake') return next === 'baked';
   return LAUNCH.includes(stage) && (next === 'ready' || LAUNCH.indexOf(next) > LAUNCH.indexOf(stage));
 }
 

@@ -23,7 +23,7 @@ export function isStuck({ phase = 'Pending', reason, deadline, timeline }: Machi
   if (reason === 'StoppedForMaintenance' || reason === 'Migrating') return false;
   if (phase === 'Failed' || (phase === 'NotReady' && reason !== 'Rebooting')) return true;
   if (reason && (OBSTACLES.has(reason) || (phase === 'Pending' && !IN_LINE.has(reason)))) return true;
-  if (phase === 'Ready' || phase === 'Warm') return false;
+  if (phase === 'Ready' || phase === 'Warm' || phase === 'Baked') return false;
   if (deadline && now > Date.parse(deadline) + DEADLINE_GRACE_MS) return true;
   const last = timeline?.at(-1);
   // A long wait in the queue is normal. Without a deadline, though, no worker has seen the Machine.

@@ -3,6 +3,7 @@
 import { allowedHosts } from '../../events/machine.ts';
 import type { PlannedMove } from '../../events/move-plan.ts';
 import type { Machine } from '../../events/resources.ts';
+import { isBake, isBaked } from '../bakes.ts';
 import { lostDisks } from '../disks.ts';
 import type { Row } from '../store/store.ts';
 
@@ -10,16 +11,18 @@ import type { Row } from '../store/store.ts';
 export const isAlwaysReplaced = ({ metadata: { owner } }: { metadata: Pick<Machine['metadata'], 'owner'> }): boolean =>
   owner?.kind === 'NodeClaim' || owner?.kind === 'ProxmoxNodeClass';
 
+/** A finished bake stays, as templates do. */
 export const machinesOn = (rows: Row<'Machine'>[], region: string, host: string): Row<'Machine'>[] =>
   rows.filter(
     ({ resource: { metadata, status } }) =>
-      status.region === region && status.zone === host && !metadata.deletionTimestamp,
+      status.region === region && status.zone === host && !metadata.deletionTimestamp && !isBaked({ status }),
   );
 
 const MIGRATE = 'Drain with --migrate';
 
 /** The fate of a Machine that is not migrated. */
-export function fateWithoutMigration({ metadata: { name, owner }, spec, status }: Machine): PlannedMove {
+export function fateWithoutMigration({ metadata, spec, status }: Machine): PlannedMove {
+  const { name, owner } = metadata;
   const stays = (why: string): PlannedMove => ({ machine: name, action: 'stay', message: `stays: ${why}` });
   const replaced = (message: string, lost?: PlannedMove['lostDisks']): PlannedMove => ({
     machine: name,
@@ -29,6 +32,7 @@ export function fateWithoutMigration({ metadata: { name, owner }, spec, status }
   });
   const lost = lostDisks(status);
   if (spec.protect) return stays(`it is protected. ${MIGRATE}`);
+  if (isBake({ metadata })) return replaced('is a bake that is not done, and will begin anew');
   if (owner?.kind === 'ProxmoxNodeClass') return replaced('is a warm VM, and will be made anew elsewhere');
   if (owner?.kind === 'NodeClaim') {
     const message = 'will be replaced, as the disruption budgets of its NodePool allow';

@@ -3,6 +3,7 @@ import type { MachineSpec } from '../../events/machine.ts';
 import type { ProxmoxNodeClassSpec } from '../../events/proxmox-node-class.ts';
 import type { Size } from '../instance-types.ts';
 import type { JoinMethodName, JoinMode } from '../join.ts';
+import type { PendingCall } from './template-state.ts';
 
 /** As stored: the life cycle's fields, and beside them those of each provider. */
 export interface MachinePrivate extends MachineState, ProxmoxMachineState, PodMachineState {
@@ -32,6 +33,8 @@ export interface MachineState {
   action?: ActionTerms;
   /** The id of the last callback that was stored. */
   announced?: string;
+  /** For a bake: what it installs. */
+  bake?: BakeRecipe;
 }
 
 /** What a join installs. */
@@ -39,6 +42,12 @@ export interface NodeSoftware {
   join: JoinMethodName;
   /** Such as `1.34.3`. */
   version: string;
+}
+
+export interface BakeRecipe {
+  software: NodeSoftware;
+  /** It also holds keepalived and kubeadm's images. */
+  forControlPlane: boolean;
 }
 
 /** A deadline. It stands still from `pausedAt`, while the outside world cannot be seen. */
@@ -130,6 +139,8 @@ export interface LaunchState {
   hasEtcdTurn?: boolean;
   /** Its etcd member has been removed, so its removal cannot be called off. */
   hasLeftEtcd?: boolean;
+  /** How far a bake has come: its guest has said that it is done, has then stopped, and has become an image. */
+  bakeStep?: 'reported' | 'stopped' | 'sealed' | undefined;
   /** How far the removal has come. */
   removal?: 'drained' | 'destroyed';
   /** How far a reboot has come. With `forMove`, the provider moves the instance or keeps it stopped before the start. */
@@ -143,6 +154,19 @@ export interface ProxmoxMachineState {
   lostVmids?: { vmid: number; at: number }[];
   /** For a warm VM: the uid of the Machine that is taking it over. */
   takenBy?: string;
+  /** What a bake must hold for it, as of its last wait for a place. */
+  wantsBake?: NodeSoftware | undefined;
+  /** A bake could not be cloned, so it launches from the stock image until it is Ready. */
+  skipsBakes?: boolean | undefined;
+  /** For a bake: what its class made it for. */
+  bakeOrder?: {
+    base: BakeBase;
+    /** The settings that name the images which it pulls. */
+    images: string;
+    /** The bakes that failed before it, one after the other. */
+    failures: number;
+    classGeneration: number;
+  };
 }
 
 export interface ProxmoxLaunchState {
@@ -191,7 +215,20 @@ export interface CloneSource {
   storage: string;
   shared: boolean;
   linked: boolean;
+  /** Set where the template is a bake. `imageID` and `digest` are then those of its base, by which drift goes. */
+  bake?: BakeSource | undefined;
 }
+
+export interface BakeSource {
+  name: string;
+  uid: string;
+  software: NodeSoftware;
+  /** What the launch would have cloned without it. */
+  base: Pick<CloneSource, 'host' | 'target' | 'vmid'>;
+}
+
+/** The template that a bake is made from, and the storage that it lies on. */
+export type BakeBase = Pick<CloneSource, 'host' | 'vmid' | 'imageID' | 'digest' | 'storage'> & { region: string };
 
 /** A device of a PCI resource mapping, or with `mdev` a mediated part of one. */
 export interface PciNeed {
@@ -303,6 +340,8 @@ export interface VmIntent {
   /** The disks that the VM had when its destruction was asked for. */
   volumes?: string[];
   destroyUpid?: string;
+  /** Of a bake: the request to make it a template. */
+  conversion?: PendingCall | undefined;
   /** Tags that the datacenter's policy did not let us set or remove. */
   refusedTags?: string[];
   /** Tags, security groups and pool as last applied. */

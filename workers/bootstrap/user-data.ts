@@ -128,7 +128,7 @@ const keepInstance: CloudConfig = {
 export const defaultVendorData = ({ platform }: SeedInput, userData = ''): string | undefined =>
   platform === 'vm' && !userData.includes(KEEP_KEY) ? `#!/bin/sh\necho '${KEEP_KEY}: true' >${KEEP_FILE}\n` : undefined;
 
-const START_AGENT = `has qemu-ga || apt_install qemu-guest-agent
+export const START_AGENT = `has qemu-ga || apt_install qemu-guest-agent
 # Without --no-block, a VM that has no agent port would wait for one.
 systemctl start --no-block qemu-guest-agent`;
 

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { isBake } from '../../shared/bakes.ts';
 import { erase, writeTombstone } from '../../shared/commit.ts';
 import { messageOf } from '../../shared/logger.ts';
 import type { Outcome } from '../../shared/queue/queue.ts';
@@ -78,7 +79,7 @@ async function dropRecord(run: MachineRun, announce: Announce, tombstone: Omit<T
   const { uid } = machine.metadata;
   await run.intend();
   await writeTombstone(run.deps, uid, tombstone);
-  if (!isWarm(machine)) await announce({ id: `${uid}-deleted`, type: 'deleted', machine });
+  if (!isWarm(machine) && !isBake(machine)) await announce({ id: `${uid}-deleted`, type: 'deleted', machine });
   const remains = [...(tombstone.kept ? ['its instance'] : []), ...(tombstone.left ?? [])];
   const message = remains.length > 0 ? `it leaves ${remains.join('; ')}` : '';
   await erase(deps, run.row, { history: [{ type: 'Deleted', message }] });

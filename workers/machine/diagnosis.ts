@@ -51,6 +51,7 @@ const SIGNS = {
   unreadable: /Failed loading yaml blob|Unhandled non-multipart|Failed at merging in cloud config/,
   noAnswer: /no route to host|connection refused|network is unreachable|i\/o timeout|no such host/i,
   install: /^E: |^curl: \(|^nodeyard: this image has no|^\[ERROR\] /,
+  pull: /^ctr: |level=fatal/,
   failedCheck: /^\t\[ERROR [A-Z]/,
   failedPhase: /^(?:error: )?error execution phase /,
   command: /: not found$|command not found|syntax error|: Permission denied$|: No such file or directory$/i,
@@ -140,6 +141,16 @@ export const causeOf = (evidence: Evidence): string | undefined =>
 
 export const SILENT_AGENT =
   "Its guest agent never answered, so it did not boot, did not read its seed, or had no network to install qemu-guest-agent. Check the template and the VM's network.";
+
+/** What the guest of a failed bake adds to its own report. */
+export function bakeCauseOf(evidence: Evidence): string | undefined {
+  const { agent, addresses, cloudInitLog } = evidence.guest ?? {};
+  if (agent === 'silent') return SILENT_AGENT;
+  if (addresses?.length === 0)
+    return "It has no address. Give the template an address pool, or check the DHCP server on the template's bridge.";
+  const line = lastSign(cloudInitLog, SIGNS.pull) ?? lastSign(cloudInitLog, SIGNS.install);
+  return userDataCause(evidence) ?? (line && `Its log has an error ${quote(evidence, line)}.`);
+}
 
 const TOKEN_WORDS: Record<TokenUse, string> = {
   none: 'no token in its seed',

@@ -9,7 +9,7 @@ import { type TokenUse, tokenUse } from '../kubernetes/bootstrap-token.ts';
 import type { ClusterFacts } from '../kubernetes/discovery.ts';
 import type { GuestReport } from '../providers/provider.ts';
 import { endsRun } from '../runner.ts';
-import { causeOf, type Evidence, progressOf, SILENT_AGENT } from './diagnosis.ts';
+import { bakeCauseOf, causeOf, type Evidence, progressOf, SILENT_AGENT } from './diagnosis.ts';
 import { isOurNode } from './node.ts';
 import type { MachineRun } from './run.ts';
 import { joinOfLaunch } from './seed.ts';
@@ -45,6 +45,18 @@ export async function examineFailedJoin(run: MachineRun): Promise<void> {
   await run.save(({ state }) => {
     state.failure = { ...failure, message: message.filter(Boolean).join(' '), isExamined: true };
   });
+}
+
+/** Adds what the guest of a failed bake shows to the `failure`, and saves its log. */
+export async function examineFailedBake(run: MachineRun, failure: string): Promise<string> {
+  const guest = await askGuest(run, undefined);
+  const evidence = { guest, secrets: run.launch.seedSecrets ?? [] };
+  const log = guest?.cloudInitLog?.trim() && redact(guest.cloudInitLog, evidence.secrets);
+  const message = [failure, bakeCauseOf(evidence)].filter(Boolean).join(' ');
+  const progress = progressOf(evidence).filter(({ step }) => step !== 'token' && step !== 'node');
+  const missing = log ? undefined : guest?.missing;
+  await saveLogs(run, { message, progress, logs: log ? [{ name: 'cloud-init', text: log }] : [], missing });
+  return [message, log ? `See "nodeyard logs ${run.machine.metadata.name}".` : missing].filter(Boolean).join(' ');
 }
 
 async function askGuest(run: MachineRun, endpoint: string | undefined): Promise<GuestReport | undefined> {

@@ -1,6 +1,7 @@
 // Every drain, stop and destroy passes here. A provider needs a Permit for them, and only this file can make one.
 
 import type { MachineStatus } from '../../events/machine.ts';
+import { isBake } from '../../shared/bakes.ts';
 import { ageMs, monotonicNow } from '../../shared/clock.ts';
 import type { Ports } from '../../shared/commit.ts';
 import { amend } from '../../shared/commit.ts';
@@ -68,6 +69,8 @@ function describeCause(cause: Cause): string {
   }
 }
 
+const BAKE: Cause = { type: 'Policy', policy: 'Bake' };
+
 /** What a Machine's record gives as the cause. That is only a reason to look. */
 function storedCause(run: MachineRun): Cause {
   const { machine, state, launch } = run;
@@ -75,6 +78,7 @@ function storedCause(run: MachineRun): Cause {
   const recorded = launch.disruption?.cause;
   if (deletionTimestamp) {
     if (isWarm(machine)) return { type: 'Policy', policy: 'WarmPool' };
+    if (isBake(machine)) return BAKE;
     if (!owner && hasExpired(run)) return { type: 'Policy', policy: 'Expiry' };
     if (isSurge(machine)) return { type: 'Policy', policy: 'Surge' };
     if (['NodeClaim', 'Cluster'].includes(owner?.kind ?? '') && recorded?.type === 'Policy') return recorded;
@@ -128,7 +132,8 @@ export async function confirmFailure(run: MachineRun, reason: string): Promise<v
   // Before the start, a Node with no evidence either way cannot be this launch's.
   if (node && (isOurNode(run, node) ?? Boolean(startedAt))) throw new CalledOff('its Node has registered', hasRun);
   if (reason === 'InstanceGone') throw new CalledOff('its instance is there after all');
-  if (found.problem) return;
+  // A bake serves nobody while it runs.
+  if (found.problem || isBake(run.machine)) return;
 
   if (!startedAt || !['JoinTimeout', 'AgentTimeout'].includes(reason)) throw new CalledOff('its instance runs', hasRun);
   const answer = reason === 'AgentTimeout' ? await run.provider.askGuest?.(run) : 'silent';
@@ -238,6 +243,12 @@ export async function passGate(run: MachineRun): Promise<DrainPermit> {
     await run.controlPlane?.standDown(run);
     await note(run, { stoppedAt: run.launch.disruption?.stoppedAt ?? run.now });
   });
+}
+
+/** Lets a bake be shut down. The cause is its guest's own report, which the run has just read. */
+export function passGateForBake(run: MachineRun): Permit {
+  if (!isBake(run.machine) || run.launch.bakeStep !== 'reported') throw new Error('it is no bake that is done');
+  return issue(BAKE);
 }
 
 /** Lets a NodeClaim drain its Node. The cause is the claim's deletion, which Kubernetes cannot take back. */

@@ -1,4 +1,5 @@
 import { withoutTrailing } from '../../events/text.ts';
+import { isBake } from '../../shared/bakes.ts';
 import { holds } from '../../shared/conditions.ts';
 import { hasStatus, KubeError } from '../../shared/kubernetes/client.ts';
 import { messageOf } from '../../shared/logger.ts';
@@ -10,6 +11,7 @@ import { Held, MachineFailure, Relaunch } from '../providers/errors.ts';
 import { isWarm, type MachineDraft, showProgress } from '../providers/run.ts';
 import { endsRun, type Reconciler, runPhases } from '../runner.ts';
 import { callOff, takeAction } from './actions.ts';
+import { awaitBakedGuest, sealBake, watchBake } from './bake.ts';
 import { deleteMachine } from './deletion.ts';
 import { expire } from './expiry.ts';
 import { settleFailure } from './failure.ts';
@@ -60,6 +62,7 @@ async function reconcileMachine(run: MachineRun, announce: Announce): Promise<Ou
   await takeAction(run);
   if (run.state.failure) return settleFailure(run, run.state.failure);
   if (run.state.launch?.abandoned) return runPhases([drainAndTerminate, startOver], run);
+  if (isBake(run.machine)) return runPhases([schedule, launch, awaitBakedGuest, sealBake, watchBake], run);
   if (isWarm(run.machine)) return runPhases([schedule, launch, update, standBy], run);
   return runPhases(
     [
@@ -152,7 +155,7 @@ function showTrouble(run: MachineRun, error: unknown): Promise<void> {
 async function announcePhase(run: MachineRun, announce: Announce): Promise<void> {
   const { machine, state, status } = run;
   const type = status.phase === 'Ready' ? 'ready' : status.phase === 'Failed' ? 'failed' : undefined;
-  if (!type || machine.metadata.deletionTimestamp || isWarm(machine)) return;
+  if (!type || machine.metadata.deletionTimestamp || isWarm(machine) || isBake(machine)) return;
   // A reboot ends in Ready too, and is no news. After many of them, the launch has left the timeline.
   const timeline = status.timeline ?? [];
   const began = timeline.findLastIndex(({ stage }) => stage === 'queue' || stage === 'failed');

@@ -22,6 +22,7 @@ import {
   type Writer,
 } from '../providers/run.ts';
 import type { Timeouts } from '../settings.ts';
+import { prepareBakeSeed } from './bake.ts';
 import { grantToken, prepareSeed } from './seed.ts';
 
 export interface RunDeps extends ClusterDeps {
@@ -160,7 +161,7 @@ export function beginRun(
     later(outcome) {
       if (outcome && (!next || outcome.afterMs < next.afterMs)) next = outcome;
     },
-    prepareSeed: (target) => prepareSeed(run, target),
+    prepareSeed: (target) => (run.state.bake ? prepareBakeSeed(run, target, run.state.bake) : prepareSeed(run, target)),
     renewToken: () => grantToken(run),
   };
   return run;

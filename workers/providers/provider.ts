@@ -63,6 +63,14 @@ export interface Provider<S extends ProviderState = ProviderState> {
     /** Moves the stopped instance, or keeps it so. Done once `restart.start` may follow. */
     whileStopped(run: ProviderRun<S>): Promise<Pending>;
   };
+  /** Makes an image of an instance, from which its class then launches. */
+  bake?: {
+    /** The hostname by which the guest reports, if it could be asked and answered. `isFinal`: its deadline has passed. */
+    askHostName(run: ProviderRun<S>, isFinal: boolean): Promise<string | undefined>;
+    shutDown(run: ProviderRun<S>, permit: Permit): Promise<Outcome>;
+    /** Turns the stopped instance into the image. */
+    seal(run: ProviderRun<S>): Promise<Outcome>;
+  };
   removeSeed(run: ProviderRun<S>): Promise<Outcome>;
   /** Removes the instance and verifies that. It needs only the saved state. */
   destroy(run: ProviderRun<S>, permit: Permit): Promise<Outcome>;

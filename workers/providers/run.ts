@@ -2,6 +2,7 @@
 
 import type { MachineStatus, Phase, Stage } from '../../events/machine.ts';
 import type { Machine } from '../../events/resources.ts';
+import { isBake } from '../../shared/bakes.ts';
 import { type ConditionUpdate, conditionOf, dropCondition, setCondition } from '../../shared/conditions.ts';
 import type { Identity } from '../../shared/identity.ts';
 import type { Logger } from '../../shared/logger.ts';
@@ -91,7 +92,8 @@ export function draftOf(row: Row<'Machine'>, now: number): MachineDraft {
 }
 
 /** A warm Machine belongs to its class. Its instance is made ahead, and waits for another Machine to take it over. */
-export const isWarm = ({ metadata, spec }: Draft['machine']): boolean => metadata.owner?.kind === spec.classRef.kind;
+export const isWarm = ({ metadata, spec }: Draft['machine']): boolean =>
+  metadata.owner?.kind === spec.classRef.kind && !isBake({ metadata });
 
 export interface Progress {
   phase?: Phase;

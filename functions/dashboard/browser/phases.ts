@@ -15,11 +15,13 @@ export const PHASES: Record<string, Tone> = {
   Upgrading: 'busy',
   Progressing: 'busy',
   Launching: 'busy',
+  Baking: 'busy',
   Joining: 'near',
   Draining: 'idle',
   Terminating: 'idle',
   Ready: 'good',
   Warm: 'spare',
+  Baked: 'spare',
 };
 
 const ORDER = Object.keys(PHASES);

@@ -1,6 +1,7 @@
 import type { MachineSpec } from '../../../events/machine.ts';
 import type { ProxmoxNodeClassSpec } from '../../../events/proxmox-node-class.ts';
 import { toDiskGiB } from '../../../events/quantity.ts';
+import { isBaked } from '../../../shared/bakes.ts';
 import type { Size } from '../../../shared/instance-types.ts';
 import { type Demand, demandOf, shortfall } from '../../../shared/providers/proxmox-hosts.ts';
 import type { HostReport } from '../../../shared/store/records.ts';
@@ -50,6 +51,7 @@ export function hostLoads(
   for (const { resource, private: state } of machines) {
     const { vm, size, removal } = state.launch ?? {};
     if (vm?.region !== region || !size || removal === 'destroyed' || isWarm(resource)) continue;
+    if (isBaked(resource)) continue;
     // Until the clone is done, a guest with this VMID may be somebody else's.
     if (vm.cloned || !vm.source) counted.add(vm.vmid);
     const listed = vm.cloned && inventory.guests.get(vm.vmid)?.host;

@@ -1,4 +1,5 @@
 import type { InstanceType } from '../../../shared/instance-types.ts';
+import type { InstallSettings } from '../../bootstrap/cloud-init/install.ts';
 import { type BaseDeps, type ClusterDeps, configured } from '../../deps.ts';
 import type { Timeouts } from '../../settings.ts';
 import type { NodeSettingsFile } from './node-settings.ts';
@@ -12,6 +13,7 @@ export interface ProxmoxDeps extends ClusterDeps {
   nodeSettings: NodeSettingsFile;
   proxmox: ProxmoxSettings;
   timeouts: Timeouts;
+  install: InstallSettings;
   /** In [0, 1). Never used for secrets. */
   random(): number;
 }

@@ -2,6 +2,9 @@ import { PLACEMENT } from '../../../shared/wakes.ts';
 import { MachineFailure } from '../errors.ts';
 import type { InstanceFacts, Provider } from '../provider.ts';
 import type { ProviderLaunch } from '../run.ts';
+import { ensureWithBakes, noteBakeWanted } from './bake/launch.ts';
+import { holdWhileCloned, unlessUnusedBake } from './bake/removal.ts';
+import { askHostName, sealVm } from './bake/seal.ts';
 import { nodeClassReconciler } from './class/reconcile.ts';
 import { isProxmoxError } from './client/errors.ts';
 import type { ProxmoxDeps } from './deps.ts';
@@ -19,11 +22,10 @@ import { configure } from './vm/configure.ts';
 import { holdForRetained, releaseDisks } from './vm/data-disks.ts';
 import { destroyVm } from './vm/destroy.ts';
 import { vmDifferences } from './vm/differences.ts';
-import { ensureVm } from './vm/ensure.ts';
 import { examineVm } from './vm/examine.ts';
 import { askAgent, inspectVm } from './vm/inspect-vm.ts';
 import { LostMarkerError, VmGoneError } from './vm/locate.ts';
-import { restartObjection, startAgain, stopAndResize } from './vm/power.ts';
+import { restartObjection, shutDownVm, startAgain, stopAndResize } from './vm/power.ts';
 import { removeSeedIso } from './vm/seed-iso.ts';
 import { syncStaticPods } from './vm/static-pods.ts';
 import { successorObstacle } from './vm/successor.ts';
@@ -35,12 +37,12 @@ import { tagsOf } from './vm-config.ts';
 export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
   const work = (run: ProxmoxRun): LaunchWork => workOn(deps, run);
   return {
-    schedule: (run) => queueForPlacement(deps, run),
+    schedule: (run) => noteBakeWanted(deps, run).then(() => queueForPlacement(deps, run)),
     unschedule({ state }) {
       state.awaitsPlacement = undefined;
       Object.assign(state.launch?.vm ?? {}, { slot: undefined, wantsSlot: undefined });
     },
-    ensure: (run) => ensureVm(work(run)),
+    ensure: (run) => ensureWithBakes(work(run)),
     describe,
     inspect: (run, freshness) => inspectVm(work(run), freshness),
     askGuest: (run, isRoutine) => askAgent(work(run), isRoutine),
@@ -60,17 +62,23 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
       stop: (run, permit) => stopForMove(work(run), permit).catch(failIfGone),
       whileStopped: (run) => moveStopped(work(run)).catch(failIfGone),
     },
+    bake: {
+      askHostName: (run, isFinal) => askHostName(work(run), isFinal),
+      shutDown: (run, permit) => shutDownVm(work(run), permit).catch(failIfGone),
+      seal: (run) => sealVm(work(run)).catch(failIfGone),
+    },
     removeSeed: (run) => removeSeedIso(work(run)),
     async destroy(run, permit) {
       await settleWarm(work(run));
-      const pending = (await holdForRetained(work(run))) ?? (await destroyVm(work(run), permit));
+      const pending = (await holdForRetained(work(run))) ?? (await destroyVm(work(run), permit, unlessUnusedBake));
       if (!pending) await releaseDisks(work(run));
       return pending;
     },
     release: (run) => removeMarker(work(run)),
-    hold: (run) => holdWhileTaken(deps, run),
+    hold: async (run) => (await holdWhileTaken(deps, run)) ?? holdWhileCloned(deps, run),
     forgetFailures({ state }) {
       state.lostVmids = undefined;
+      state.skipsBakes = undefined;
     },
     isUnreachable: (error) => isProxmoxError(error, 'unavailable'),
     places: async () =>

@@ -39,8 +39,8 @@ const ROUTINE_AGES = 120;
 const HOST_NETWORK_MS = 60_000;
 
 /** Changes whenever the list of guests suggests that the config has. */
-const cacheKey = ({ vmid, host, name, running, locked, tags }: GuestFacts): string =>
-  [vmid, host, name, running, locked, tags].join('/');
+const cacheKey = ({ vmid, host, name, running, locked, template, tags }: GuestFacts): string =>
+  [vmid, host, name, running, locked, template, tags].join('/');
 
 export function openRegion(client: ProxmoxClient, { inventoryAge }: { inventoryAge: number }) {
   const inventories = recent<Inventory>();

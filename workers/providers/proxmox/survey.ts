@@ -2,6 +2,7 @@ import type { Identity } from '../../../shared/identity.ts';
 import { messageOf } from '../../../shared/logger.ts';
 import type { Row } from '../../../shared/store/store.ts';
 import type { MarkedResource, Permit, SurveyResult } from '../provider.ts';
+import { isBakedTemplate, unlessUnusedBake } from './bake/removal.ts';
 import { hostLoads } from './capacity.ts';
 import { isProxmoxError } from './client/errors.ts';
 import type { ProxmoxDeps, TemplateDeps } from './deps.ts';
@@ -51,9 +52,7 @@ export async function surveyRegion(
     ({ resource }) => resource.data.region === region.name,
   );
   const found = await Promise.all([
-    ...others.map((guest) =>
-      tolerant(reads(() => (guest.template ? leftoverTemplate : markedVm)(deps, region, guest))),
-    ),
+    ...others.map((guest) => tolerant(reads(() => markedGuest(deps, region, guest)))),
     ...partialClones.map((row) => tolerant(reads(() => partialCloneDisks(deps, region, row)))),
     ...diskPlaces(inventory).map((place) => tolerant(reads(() => unrecordedDisks(deps, region, place)))),
     ...storagesFor('iso', inventory).map(({ host, storage }) => tolerant(markedIsos(deps, region, host, storage))),
@@ -87,6 +86,11 @@ function storagesFor(kind: string, { hosts }: Inventory): { host: string; storag
   return [...places.values()];
 }
 
+async function markedGuest(deps: ProxmoxDeps, region: Region, guest: GuestFacts): Promise<MarkedResource[]> {
+  const isOfMachine = !guest.template || isBakedTemplate(await region.knownConfig(guest));
+  return (isOfMachine ? markedVm : leftoverTemplate)(deps, region, guest);
+}
+
 async function markedVm(deps: ProxmoxDeps, region: Region, guest: GuestFacts): Promise<MarkedResource[]> {
   const { vmid, host, name } = guest;
   const config = await region.knownConfig(guest);
@@ -98,7 +102,7 @@ async function markedVm(deps: ProxmoxDeps, region: Region, guest: GuestFacts): P
       type: 'vm',
       uid: identity.uid,
       launch: identity.launch,
-      description: `VM ${vmid} "${name}" on ${region.name}/${host}`,
+      description: `${guest.template ? 'baked template' : 'VM'} ${vmid} "${name}" on ${region.name}/${host}`,
       // A VM that was adopted, or restored as "unique", has another UUID.
       isConfigured: guest.running || guest.tags.includes(TAG) || uuidOf(config) === launchUuid(identity),
       remove: (stop, permit) =>
@@ -115,8 +119,8 @@ async function removeVm(
 ): Promise<void> {
   const save = async (changes: Partial<VmTarget> = {}): Promise<void> => void Object.assign(vm, changes);
   const work: VmWork = { ...context, vm, save, intend: save };
-  const pending = await destroyVm(work, permit);
-  const left = pending?.afterMs === 0 ? await destroyVm(work, permit) : pending;
+  const pending = await destroyVm(work, permit, unlessUnusedBake);
+  const left = pending?.afterMs === 0 ? await destroyVm(work, permit, unlessUnusedBake) : pending;
   if (left) throw new Error(left.reason);
 }
 

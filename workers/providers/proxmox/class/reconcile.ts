@@ -5,27 +5,32 @@ import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import type { Reconciler } from '../../../runner.ts';
 import type { Problem } from '../../provider.ts';
-import { type ClassDeps, regionNamed } from '../deps.ts';
+import { type ClassDeps, type ProxmoxDeps, regionNamed } from '../deps.ts';
 import { missingSecurityGroups } from '../firewall.ts';
+import { keepBakes, removeBakes } from './bakes.ts';
 import { type ClassPlan, resolveClass } from './resolve-class.ts';
 import { keepWarm } from './warm-pool.ts';
 
-export function nodeClassReconciler(deps: ClassDeps): Reconciler {
+export function nodeClassReconciler(deps: ProxmoxDeps): Reconciler {
   return { concurrency: 4, reconcile: (name) => reconcile(deps, name) };
 }
 
-/** Shows where a class can launch, and keeps its warm VMs. Running Machines need nothing of a class to be deleted. */
-async function reconcile(deps: ClassDeps, name: string): Promise<Outcome> {
+/** Shows where a class can launch, and keeps its bakes and warm VMs. Running Machines need nothing of it to be deleted. */
+async function reconcile(deps: ProxmoxDeps, name: string): Promise<Outcome> {
   const row = await deps.store.get('ProxmoxNodeClass', name);
   if (!row) return undefined;
   const { deletionTimestamp } = row.resource.metadata;
   if (deletionTimestamp) {
+    const hasBakes = await removeBakes(deps, row.resource);
     if ((await keepWarm(deps, row.resource, [])).count > 0) return again(5000, 'its warm VMs are being removed');
+    if (hasBakes) return again(5000, 'its bakes are being removed');
     return erase(deps, row).then(() => undefined);
   }
   const plan = await showClass(deps, row);
-  const { next } = await keepWarm(deps, row.resource, plan.problem ? [] : plan.zones);
-  return plan.problem ? again(deps.proxmox.inventoryAge, plan.problem.message) : next;
+  const zones = plan.problem ? [] : plan.zones;
+  const baking = await keepBakes(deps, row.resource, zones);
+  const { next } = await keepWarm(deps, row.resource, zones);
+  return plan.problem ? again(deps.proxmox.inventoryAge, plan.problem.message) : (next ?? baking);
 }
 
 export async function showClass(deps: ClassDeps, row: Row<'ProxmoxNodeClass'>): Promise<ClassPlan> {

@@ -34,7 +34,7 @@ export async function keepWarm(
 ): Promise<{ count: number; next: Outcome }> {
   const { annotations, deletion, deletionTimestamp } = nodeClass.metadata;
   const wanted = deletionTimestamp ? 0 : classOptions(annotations).warm;
-  const all = await findIn(deps.store, machinesByOwner, nodeClass.metadata.uid);
+  const all = (await findIn(deps.store, machinesByOwner, nodeClass.metadata.uid)).filter((row) => !row.private.bake);
   const idle = all.filter(({ resource, private: state }) => !resource.metadata.deletionTimestamp && !state.takenBy);
 
   const cordons = new Set(await deps.store.names('Cordon'));

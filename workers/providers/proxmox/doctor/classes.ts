@@ -1,3 +1,5 @@
+import { fixedAddresses } from '../../../../events/network.ts';
+import { addressPoolsOf } from '../addresses.ts';
 import { classOptions } from '../../../../events/class-options.ts';
 import { agentWaitOf, type MachineSpec } from '../../../../events/machine.ts';
 import type { Manifest } from '../../../../events/resources.ts';
@@ -57,6 +59,9 @@ export function noteVmNeeds(
     const purpose = 'save the log of a node that does not join';
     if (hasCluster) needs.push({ ...scope, privileges: agent('FileRead'), purpose, optional: true });
   }
+  if (classOptions(nodeClass.metadata.annotations).bake) {
+    needs.push({ ...scope, privileges: ['VM.Clone', ...agent('Audit')], purpose: 'bake images and launch from them' });
+  }
   if (nodeClass.spec.resourcePool) {
     const purpose = "count other VMs' memory and addresses";
     needs.push({ path: '/vms', privileges: ['VM.Audit'], purpose, optional: true });
@@ -69,7 +74,7 @@ const WITHOUT_LINKED_CLONES = ['lvm', 'iscsi', 'iscsidirect'];
 export async function checkClassStorage(survey: Survey, use: ClassUse, copies: Copy[]): Promise<Verdict[]> {
   const { subject, nodeClass, machines, hasCluster } = use;
   const { spec, metadata } = nodeClass;
-  const { isoStorage, clone } = classOptions(metadata.annotations);
+  const { isoStorage, clone, bake } = classOptions(metadata.annotations);
   const elsewhere = copies.filter(({ storage }) => storage !== (spec.bootDevice.storage ?? storage));
   if (clone === 'linked' && elsewhere.length > 0) {
     const verdict = elsewhere.length === copies.length ? failed : warning;
@@ -99,6 +104,7 @@ export async function checkClassStorage(survey: Survey, use: ClassUse, copies: C
   }
   const isSeeded =
     hasCluster ||
+    bake ||
     Boolean(isoStorage) ||
     spec.metadataOptions.type === 'cdrom' ||
     machines.some((machine) =>
@@ -120,11 +126,16 @@ export async function checkClassStorage(survey: Survey, use: ClassUse, copies: C
 }
 
 /** Whether the class's security groups and address ranges fit the NICs of its template. */
-export function checkNetwork({ subject, nodeClass }: ClassUse, copies: Copy[]): Verdict[] {
+export function checkNetwork({ subject, nodeClass, machines }: ClassUse, copies: Copy[]): Verdict[] {
   const misfits = copies.flatMap(
     ({ host, config }) => networkMisfit(nodeClass, config, `its template on ${host.name}`) ?? [],
   );
-  return misfits.map((misfit) => (misfits.length === copies.length ? failed : warning)(`${subject}: ${misfit}`));
+  const verdicts = misfits.map((misfit) => (misfits.length === copies.length ? failed : warning)(`${subject}: ${misfit}`));
+  const mayLackDhcp = machines.length > 0 && machines.every((spec) => fixedAddresses(spec).length > 0);
+  const hasPools = copies.every(({ config }) => addressPoolsOf(config).length > 0);
+  if (!classOptions(nodeClass.metadata.annotations).bake || !mayLackDhcp || hasPools) return verdicts;
+  const advice = 'its Machines bring their own addresses, but a bake needs DHCP or an address pool in the template.';
+  return [...verdicts, warning(`${subject}: ${advice}`)];
 }
 
 /** Whether each of the class's Machines has a host that it may use and that is large enough, were it empty. */

@@ -117,6 +117,7 @@ function placed(
       zone: vm.host,
       vmid: vm.vmid,
       imageID: vm.source?.imageID,
+      bake: vm.source?.bake?.name,
       // vCluster's own cloud controller sets the providerID of its nodes.
       providerID: resource.metadata.vclusterClaim ? undefined : `proxmox://${vm.region}/${vm.vmid}`,
       addresses: addresses.length > 0 ? addresses : undefined,

@@ -14,6 +14,7 @@ import { newLaunchId } from '../../placement.ts';
 import { isWarm } from '../../run.ts';
 import { canonicalAddress, contains } from '../addresses.ts';
 import { type Candidate, chooseHost, diskGiBOf } from '../capacity.ts';
+import { cloneSource, mayUseImageOf } from '../class/bake-choice.ts';
 import type { ClassPlan, Zone } from '../class/resolve-class.ts';
 import { isLikeFreshClone } from '../class/warm-pool.ts';
 import type { HostFacts } from '../inventory.ts';
@@ -39,6 +40,7 @@ interface Option extends Candidate {
 }
 
 interface Request {
+  row: Row<'Machine'>;
   machine: Machine;
   nodeClass: ProxmoxNodeClass;
   size: Size;
@@ -66,7 +68,7 @@ export async function place(round: Round, row: Row<'Machine'>): Promise<Placemen
   // A warm VM is stopped, so it takes only disk space.
   const demand = isWarm(machine) ? { cpu: 0, memory: 0 } : demandOf(size);
   const mustSpread = !tie && (await requiresSpread(round.deps.store, machine));
-  const request = { machine, nodeClass, size, demand, mustSpread, tie, withoutAddress: [] };
+  const request = { row, machine, nodeClass, size, demand, mustSpread, tie, withoutAddress: [] };
   const identity = { installation: round.deps.installation, uid: machine.metadata.uid, launch: newLaunchId() };
   const { zone, view, warm, pinning, nics } = await chooseWithNics(round, request, plan, (nic) =>
     launchMac(identity, nic),
@@ -75,11 +77,13 @@ export async function place(round: Round, row: Row<'Machine'>): Promise<Placemen
 
   const warmLaunch = warm?.private.launch;
   const { template, templateHost, region, host, isoStorage, ...source } = zone;
+  const stock = { ...source, host: templateHost, target: templateHost === host ? undefined : host };
   const vm = {
     region,
     host,
     vmid: warmLaunch?.vm?.vmid ?? vmidFor(round, row, view),
-    source: { ...source, host: templateHost, target: templateHost === host ? undefined : host },
+    source:
+      warmLaunch?.vm?.source ?? (await cloneSource(round.deps.store, { row, nodeClass, zone }, stock, view.inventory)),
     class: { ...nodeClass.spec, ...(warmLaunch?.vm && { resourcePool: warmLaunch.vm.applied?.resourcePool }) },
     diskGiB: diskGiBOf(machine.spec, nodeClass.spec, size),
     nics,
@@ -228,8 +232,8 @@ async function consider(round: Round, request: Request, zone: Zone): Promise<Opt
   };
 }
 
-function warmVmFor(round: Round, { machine, nodeClass }: Request, zone: Zone): Row<'Machine'> | undefined {
-  if (isWarm(machine) || machine.spec.vmid) return undefined;
+function warmVmFor(round: Round, { row, machine, nodeClass }: Request, zone: Zone): Row<'Machine'> | undefined {
+  if (isWarm(machine) || row.private.bake || machine.spec.vmid) return undefined;
   return round.warmVms.find(({ resource: { metadata }, private: { launch, takenBy } }) => {
     const vm = launch?.vm;
     if (
@@ -239,6 +243,7 @@ function warmVmFor(round: Round, { machine, nodeClass }: Request, zone: Zone): R
       round.uniqueNames.has(`warm:${metadata.uid}`)
     )
       return false;
+    if (!mayUseImageOf(vm, { row, nodeClass, zone })) return false;
     return vm.region === zone.region && vm.host === zone.host && isLikeFreshClone(vm, zone, nodeClass);
   });
 }

@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { isBake } from '../../../../shared/bakes.ts';
 import { monotonicNow } from '../../../../shared/clock.ts';
 import { amend, overwrite, timestamp, wake } from '../../../../shared/commit.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
@@ -128,11 +129,13 @@ async function placeAll(
   return next;
 }
 
-/** Refilling the warm pool never holds up a Machine that somebody waits for. */
+const isMadeAhead = (machine: MachineRow['resource']): number => Number(isWarm(machine) || isBake(machine));
+
+/** A warm VM or a bake never holds up a Machine that somebody waits for. */
 function byPrecedence({ resource: a }: MachineRow, { resource: b }: MachineRow): number {
   // Timestamps of one format sort as text.
   const [first, second] = [a.metadata.creationTimestamp, b.metadata.creationTimestamp];
-  return Number(isWarm(a)) - Number(isWarm(b)) || Number(first > second) - Number(first < second);
+  return isMadeAhead(a) - isMadeAhead(b) || Number(first > second) - Number(first < second);
 }
 
 async function grantSlot(deps: ProxmoxDeps, row: MachineRow, takeSlot: TakeSlot): Promise<Outcome> {

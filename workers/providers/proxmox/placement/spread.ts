@@ -1,6 +1,7 @@
 // How the Machines of one owner lie across hosts. Hosts are named `<region>/<host>` here.
 
 import type { Metadata } from '../../../../events/metadata.ts';
+import { isBaked } from '../../../../shared/bakes.ts';
 import { holds } from '../../../../shared/conditions.ts';
 import { isSurge } from '../../../../shared/pool/turn.ts';
 import { type Demand, largestVm } from '../../../../shared/providers/proxmox-hosts.ts';
@@ -28,7 +29,7 @@ export function siblingCounter(machines: Row<'Machine'>[]) {
   const on = (machine: Owned, host: string, withSurge = isSurge(machine)): Siblings =>
     counts.get(keyOf(machine, host, withSurge)) ?? { all: 0, current: 0 };
   function add({ resource, private: { launch } }: Row<'Machine'>, count = 1): void {
-    if (!resource.metadata.owner || !launch?.vm || resource.metadata.deletionTimestamp) return;
+    if (!resource.metadata.owner || !launch?.vm || resource.metadata.deletionTimestamp || isBaked(resource)) return;
     const host = `${launch.vm.region}/${launch.vm.move?.turn?.to ?? launch.vm.host}`;
     const isCurrent = !holds(resource.status, 'Drifted');
     for (const withSurge of isSurge(resource) ? [true] : [true, false]) {

@@ -15,9 +15,12 @@ const taskList = z.array(z.object({ upid: z.string(), id: z.coerce.string().opti
 
 export const hostPath = ({ host }: { host: string }): string => `/nodes/${encodeURIComponent(host)}`;
 
+/** What a call needs of the run in whose record its part is kept. */
+export type CallRun = Pick<TemplateRun, 'deps' | 'stop' | 'save' | 'intend'>;
+
 /** Saves the intent, sends a request that starts a task, and settles it. */
 export async function perform(
-  run: TemplateRun,
+  run: CallRun,
   part: TemplatePart,
   task: Pick<PendingCall, 'type' | 'id' | 'doing'>,
   send: () => Promise<unknown>,
@@ -37,7 +40,7 @@ export async function perform(
 }
 
 /** Returns once no call of this part can take effect any more, and throws the error that its task ended with. */
-export async function settle(run: TemplateRun, part: TemplatePart): Promise<void> {
+export async function settle(run: CallRun, part: TemplatePart): Promise<void> {
   const { call } = part;
   if (!call) return;
   const { deps, stop } = run;

@@ -13,14 +13,19 @@ export async function userOf(deps: TemplateDeps, zone: TemplateZone, config: VmC
   for (const { resource } of await deps.store.list('ProxmoxNodeClass')) {
     if (await selects(deps, resource, zone, config)) return `class "${resource.metadata.name}" selects it`;
   }
-  for (const { resource, private: state } of await deps.store.view('Machine')) {
+  return (await machineUsing(deps, zone)) ?? (clone && `the linked clone ${clone} builds on it`);
+}
+
+/** The Machine that needs a VM template, in words. */
+export async function machineUsing({ store }: TemplateDeps, zone: TemplateZone): Promise<string | undefined> {
+  for (const { resource, private: state } of await store.view('Machine')) {
     const vm = state.launch?.vm;
     if (vm?.region !== zone.region || vm.source?.vmid !== zone.vmid) continue;
     if (vm.source.linked) return `Machine "${resource.metadata.name}" is a linked clone of it`;
     if (!vm.startedAt && resource.status.phase !== 'Warm')
       return `Machine "${resource.metadata.name}" launches from it`;
   }
-  return clone && `the linked clone ${clone} builds on it`;
+  return undefined;
 }
 
 /** A class's status may lag, so the template object that placement goes by counts too. */

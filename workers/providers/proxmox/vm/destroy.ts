@@ -12,8 +12,14 @@ import { freeOrphans } from './volumes.ts';
 // Destroys that time out on the storage lock leave their disks behind.
 const DESTROYS_PER_STORAGE = 4;
 
+/** Why a VM of ours that has become a template must stay, if it must. */
+export type TemplateObjection = (work: VmWork, config: VmConfig) => Promise<string | undefined>;
+
+export const handMadeTemplate: TemplateObjection = async ({ vm }) =>
+  `VM ${vm.vmid} was made a template. Delete with --keep-instance to leave it.`;
+
 /** Stops and destroys the VM if it is ours, and verifies that it and its disks are gone. */
-export async function destroyVm(work: VmWork, permit: Permit): Promise<Outcome> {
+export async function destroyVm(work: VmWork, permit: Permit, objects = handMadeTemplate): Promise<Outcome> {
   if (!work.vm.cloned && !isAdopted(work.vm)) {
     if (!work.vm.clone) return undefined;
     await followClone(work, 0);
@@ -28,7 +34,7 @@ export async function destroyVm(work: VmWork, permit: Permit): Promise<Outcome> 
   const found = await locate(work);
   if (found.state === 'hidden') return again(10_000, hiddenMessage(work.vm.vmid));
   if (found.state === 'ours')
-    return (await remove(work, found.config, permit)) ?? again(0, `checking that VM ${work.vm.vmid} is gone`);
+    return (await remove(work, found.config, permit, objects)) ?? again(0, `checking that VM ${work.vm.vmid} is gone`);
 
   const { source, clone, startedAt, host, vmid } = work.vm;
   const volumes = [...(work.vm.volumes ?? []), ...(work.vm.allocated ?? [])];
@@ -65,7 +71,7 @@ async function freeCopies(work: VmWork): Promise<void> {
   }
 }
 
-async function remove(work: VmWork, config: VmConfig, permit: Permit): Promise<Outcome> {
+async function remove(work: VmWork, config: VmConfig, permit: Permit, objects: TemplateObjection): Promise<Outcome> {
   const { vmid, host } = work.vm;
   // The lock is named first, since "qm set" refuses a locked VM.
   if (config.lock) {
@@ -80,8 +86,8 @@ async function remove(work: VmWork, config: VmConfig, permit: Permit): Promise<O
       `VM ${vmid} is protected in Proxmox. Run "qm set ${vmid} --protection 0" on ${host} to let it go.`,
     );
   }
-  if (config.template === '1')
-    return again(60_000, `VM ${vmid} was made a template. Delete with --keep-instance to leave it.`);
+  const objection = config.template === '1' && (await objects(work, config));
+  if (objection) return again(60_000, objection);
   const stopping = await stopVm(work, permit);
   if (stopping) return stopping;
   const storage = storageOf(bootDisk(config)?.volid ?? '');
@@ -93,7 +99,7 @@ async function remove(work: VmWork, config: VmConfig, permit: Permit): Promise<O
     const found = await locate(work);
     if (found.state !== 'ours') return;
     // A disk named after another VMID, such as a CSI volume, is attached here but not ours; Proxmox spares it too.
-    const owned = drivesOf(found.config).filter(({ volid }) => new RegExp(`[:/]vm-${vmid}-`).test(volid));
+    const owned = drivesOf(found.config).filter(({ volid }) => new RegExp(`[:/](?:vm|base)-${vmid}-[^/]+$`).test(volid));
     await work.intend({ cloned: true, volumes: owned.map(({ volid }) => volid) });
     await work.save({ destroyUpid: await vmApi(work).$delete({ purge: true }) });
     await followDestroy(work);

@@ -1,4 +1,5 @@
 import { agentWaitOf } from '../../../../events/machine.ts';
+import { isBaked } from '../../../../shared/bakes.ts';
 import { ageMs } from '../../../../shared/clock.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import { again } from '../../../../shared/queue/queue.ts';
@@ -45,6 +46,7 @@ export async function inspectVm(work: LaunchWork, freshness?: Freshness): Promis
 async function looksWell(work: LaunchWork, { guests }: Inventory): Promise<boolean> {
   const { run, vm, region } = work;
   const guest = guests.get(vm.vmid);
+  if (isBaked(run)) return guest?.host === vm.host && hasOurName(work, guest.name) && guest.template;
   const isAsExpected = guest?.host === vm.host && hasOurName(work, guest.name) && guest.tags.includes(TAG);
   if (!isAsExpected || !(isWarm(run.machine) || (guest.running && !guest.paused))) return false;
   return !(guest.diskless && lacksBootDisk(work, await region.knownConfig(guest)));
@@ -73,6 +75,7 @@ async function askVm(work: LaunchWork): Promise<Inspection> {
       'NoBootDisk',
       `has no boot disk. Attach it again, or ${unprotect}run "nodeyard replace machine ${name}".`,
     );
+  if (isBaked(work.run) && found.config.template === '1') return { state: 'present' };
   const { status, qmpstatus } = await vmApi(work).status.current.$get();
   if (status !== 'running')
     return problem('InstanceStopped', `is stopped. Start it in Proxmox, or run "nodeyard reboot machine ${name}".`);

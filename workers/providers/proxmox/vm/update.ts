@@ -127,7 +127,9 @@ async function driftOf(work: LaunchWork, nodeClass: ProxmoxNodeClass | undefined
 export async function imageDrift(work: LaunchWork, nodeClass: ProxmoxNodeClass): Promise<Drift | undefined> {
   const { vm } = work;
   if (!vm.source) return undefined;
-  const birthHost = vm.source.target ?? vm.source.host;
+  // A bake is its base with more installed, so it drifts nothing.
+  const base = vm.source.bake?.base ?? vm.source;
+  const birthHost = base.target ?? base.host;
   // Copies that nodeyard did not build have nothing in common, so a VM that it has moved keeps to its first host's.
   const host = vm.movedFrom && vm.class.instanceTemplateRef.kind === 'ProxmoxUnmanagedTemplate' ? birthHost : vm.host;
   const zone = nodeClass.status.selectedZones?.find((entry) => entry.startsWith(`${vm.region}/${host}/`));
@@ -135,13 +137,13 @@ export async function imageDrift(work: LaunchWork, nodeClass: ProxmoxNodeClass):
   const { guests } = (await work.region.inventory(reassuringAge(work)).catch(() => undefined)) ?? {};
   const templateHost = (vmid && guests?.get(vmid)?.host) || host;
   // Another host's template says nothing of a VM that was cloned from a copy on its own host.
-  if (templateHost !== host && !vm.source.target) return undefined;
+  if (templateHost !== host && !base.target) return undefined;
   // A template that is being rebuilt or cannot be read has not been shown to differ, nor to be the same.
   const template = vmid && (await templateOf(work, templateHost, vmid).catch(() => undefined));
   const known = work.run.status.conditions?.find(({ reason }) => reason === 'ImageDrift');
   if (!vmid || !template || template.lock) return known && { reason: known.reason, message: known.message };
   // After a migration by hand the VM is compared with the new host's copy, which only a built template shares an id with.
-  const isComparable = vmid === vm.source.vmid || host === birthHost || buildHashOf(template);
+  const isComparable = vmid === base.vmid || host === birthHost || buildHashOf(template);
   if (!isComparable || imageIdOf(vmid, template) === vm.source.imageID) return undefined;
   return { reason: 'ImageDrift', message: `the template on ${templateHost} is now VM ${vmid}, a newer build` };
 }

@@ -1,0 +1,11 @@
+import type { Metadata } from '../events/metadata.ts';
+
+/** Its value is the Kubernetes version. */
+export const BAKE_LABEL = 'nodeyard.dev/bake';
+
+/** A bake is a Machine of a class's own. It boots once to install what a join needs, and then serves as an image. */
+export const isBake = ({ metadata }: { metadata: Pick<Metadata, 'owner' | 'labels'> }): boolean =>
+  metadata.owner?.kind === 'ProxmoxNodeClass' && metadata.labels?.[BAKE_LABEL] !== undefined;
+
+/** A finished bake is a template, which holds no CPU, memory, device or address of its host. */
+export const isBaked = ({ status }: { status: { phase?: string | undefined } }): boolean => status.phase === 'Baked';
