@@ -78,7 +78,8 @@ const credentialsIn = (install: InstallSettings): string[] =>
 const SOURCE_FOLDERS = '/etc/apt/sources.list.d /var/lib/nodeyard';
 
 // A deleted file would still be in the disk's blocks, so these never get there.
-const SOURCES_IN_MEMORY = `for folder in ${SOURCE_FOLDERS}; do
+const SOURCES_IN_MEMORY = `swapoff -a
+for folder in ${SOURCE_FOLDERS}; do
   mkdir -p "$folder" ${WORK}"$folder" && cp -a "$folder"/. ${WORK}"$folder" && mount --bind ${WORK}"$folder" "$folder" ||
     fail install
 done`;

@@ -83,7 +83,7 @@ export async function sealVm(work: LaunchWork): Promise<Outcome> {
     return undefined;
   } catch (error) {
     if (error instanceof Busy) return again(CONVERSION_POLL_MS, error.message);
-    throw isProxmoxError(error, 'denied', 'invalid', 'refused') ? bakeFailure(`${error.message}.`) : error;
+    throw isProxmoxError(error, 'denied', 'invalid', 'refused', 'exists') ? bakeFailure(`${error.message}.`) : error;
   }
 }
 

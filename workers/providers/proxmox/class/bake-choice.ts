@@ -35,11 +35,13 @@ export function standsFor(bake: MachineRow, zone: Zone, nodeClass: ProxmoxNodeCl
   if (!isSame || !isCopyOf(base, zone)) return false;
   const vm = bake.private.launch?.vm;
   if (!vm) return true;
-  const { resourcePool, securityGroups } = nodeClass.spec;
+  const { resourcePool, securityGroups, kubeletConfiguration } = nodeClass.spec;
   return (
     (vm.host === zone.host || zone.shared) &&
     vm.diskGiB <= bakeDiskGiB(nodeClass) &&
     vm.class.resourcePool === resourcePool &&
+    // The install turns swap off, unless the class allows it.
+    vm.class.kubeletConfiguration?.failSwapOn === kubeletConfiguration?.failSwapOn &&
     // Security groups have turned its firewall on, which a clone inherits.
     (!vm.class.securityGroups?.length || Boolean(securityGroups?.length))
   );
