@@ -19,6 +19,7 @@ const LONG = [
   'test/workers/machine/{examine,gate,gate-cluster,join}.test.ts',
   'test/workers/pool/{cluster,rollouts,updates}.test.ts',
   'test/workers/providers/pod-node/trouble.test.ts',
+  'test/workers/providers/proxmox/bake/bakes.test.ts',
   'test/workers/providers/proxmox/{light-guest,policies}.test.ts',
   'test/workers/providers/proxmox/migration/{drain,nodes}.test.ts',
   'test/workers/providers/proxmox/template/{stale-state,templates}.test.ts',
