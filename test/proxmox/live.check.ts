@@ -1,7 +1,9 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import type { PublicKind } from '../../events/resources.ts';
+import { optionsOfBase } from '../../workers/providers/proxmox/bake/seal.ts';
 import { examineVm } from '../../workers/providers/proxmox/vm/examine.ts';
 import { guestAgentOf, isSilence } from '../../workers/providers/proxmox/vm/guest-agent.ts';
+import { difference, vmConfig } from '../../workers/providers/proxmox/vm-config.ts';
 import { nodeyard } from '../support/cli.ts';
 import { builtTemplate, saying, withCondition } from '../support/templates.ts';
 import { workOnVm } from '../support/vm-work.ts';
@@ -237,6 +239,27 @@ describe('a running Machine', () => {
     await expect(agent.exec('tail', '-c', '1', '/var/log/cloud-init-output.log')).rejects.toSatisfy(isSilence);
     await expect(agent.read('/run/cloud-init/status.json')).rejects.toSatisfy(isSilence);
     await expect(agent.hostName()).rejects.toSatisfy(isSilence);
+  });
+
+  test("can get its template's options back and become a template, as a bake does", async () => {
+    await applyClass();
+    const { name, vmid } = await launch('baked', SEEDED);
+    undo.push(() => proxmox.change('DELETE', pathOf(vmid)));
+    await proxmox.change('POST', `${pathOf(vmid)}/status/stop`);
+    await yard.remove('Machine', name, '?keepInstance=true');
+    const [launched, base] = [vmConfig.parse(await configOf(vmid)), vmConfig.parse(await configOf(template.vmid))];
+    const { delete: removed, ...options } = difference(launched, optionsOfBase(launched, base, rig.diskStorage));
+    await proxmox.change('POST', `${pathOf(vmid)}/config`, { ...options, ...(removed && { delete: removed }) });
+    await proxmox.change('POST', `${pathOf(vmid)}/template`);
+
+    const baked = vmConfig.parse(await configOf(vmid));
+    expect(difference(baked, optionsOfBase(baked, base, rig.diskStorage))).toBeUndefined();
+    expect(baked).toMatchObject({
+      ide2: expect.stringContaining('cloudinit'),
+      boot: base.boot,
+      ipconfig0: 'ip=dhcp',
+      template: '1',
+    });
   });
 
   test('is replaced by a new VM, and nothing stays of the old one', async () => {

@@ -244,6 +244,15 @@ describe('doctor, on Proxmox', { timeout: 180_000 }, () => {
     ]);
   });
 
+  it('asks for what baking takes, and warns where a bake may get no address', async () => {
+    const sim = await simulate({ privileges: allPrivileges.filter((name) => !name.includes('GuestAgent')) });
+    const nodeClass = classManifest('default', {}, { 'nodeyard.dev/bake': 'true' });
+    const manifests = [ubuntu, nodeClass, machineManifest('a', { address: '192.0.2.21/24' })];
+    const { failures, warnings } = await doctor({ sim, manifests });
+    expect(failures).toMatchObject([failure('privileges', /VM.GuestAgent.Audit on \/vms, to bake images/)]);
+    expect(warnings).toContainEqual(expect.objectContaining(failure('network', /a bake needs DHCP or an address pool/)));
+  });
+
   it('names the regions and clusters that objects refer to in vain', async () => {
     const manifests = [ubuntu, classManifest('default'), machineManifest('a', { cluster: 'prod', region: 'moon' })];
     expect((await doctor({ sim: await simulate(), manifests })).failures).toMatchObject([
