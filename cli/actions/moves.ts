@@ -50,7 +50,9 @@ function notBack(machine: Machine): string | undefined {
   const { phase, reason, message } = machine.status;
   if (phase === 'Failed') throw new Error(`machine/${machine.metadata.name} has failed: ${message}`);
   const isOut = holds(machine.status, MOVING) || holds(machine.status, 'Disrupting') || reason === 'Rebooting';
-  return isOut || !['Ready', 'NotReady', 'Warm', 'Baked'].includes(phase ?? '') ? (progressOf(machine) ?? 'Pending') : undefined;
+  return isOut || !['Ready', 'NotReady', 'Warm', 'Baked'].includes(phase ?? '')
+    ? (progressOf(machine) ?? 'Pending')
+    : undefined;
 }
 
 interface HostName {

@@ -1,6 +1,6 @@
-import { isBake } from '../../shared/bakes.ts';
 import type { Resource } from '../../events/resources.ts';
 import type { RolloutKind } from '../../events/rollout.ts';
+import { isBake } from '../../shared/bakes.ts';
 import { holds } from '../../shared/conditions.ts';
 import { describeDisk, lostDisks } from '../../shared/disks.ts';
 import { policyWants } from '../../shared/pool/policy.ts';

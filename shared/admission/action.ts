@@ -1,6 +1,6 @@
-import { isBake } from '../bakes.ts';
 import type { MachineAction } from '../../events/cloud-events.ts';
 import { STOPPED_FOR_MAINTENANCE } from '../../events/move-plan.ts';
+import { isBake } from '../bakes.ts';
 import { amend, commitAlone, type Ports } from '../commit.ts';
 import { requestNote } from '../history/notes.ts';
 import { providerRules } from '../providers/rules.ts';

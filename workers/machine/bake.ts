@@ -1,14 +1,11 @@
 // The phases of a bake after its launch: its guest installs and reports, and the provider makes an image of it.
 
 import { again, type Outcome } from '../../shared/queue/queue.ts';
-import type { BakeRecipe } from '../../shared/store/machine-state.ts';
-import { type BakeReport, bakeSeed, readBakeReport } from '../bootstrap/bake.ts';
-import type { SeedFiles } from '../bootstrap/cloud-init/seed-input.ts';
-import { secretsOfSeed } from '../bootstrap/redaction.ts';
+import { type BakeReport, readBakeReport } from '../bootstrap/bake.ts';
 import { isOverdue, runClock, stopClock } from '../providers/deadline.ts';
 import { MachineFailure } from '../providers/errors.ts';
 import type { Provider } from '../providers/provider.ts';
-import { clearCondition, type SeedTarget, showProgress } from '../providers/run.ts';
+import { clearCondition, showProgress } from '../providers/run.ts';
 import { examineFailedBake } from './examine.ts';
 import { passGateForBake } from './gate.ts';
 import { type MachineRun, waitFor, waitUnseen } from './run.ts';
@@ -19,15 +16,6 @@ const bakeFailure = (message: string): MachineFailure => new MachineFailure('Bak
 function bakerOf({ provider, machine }: MachineRun): NonNullable<Provider['bake']> {
   if (!provider.bake) throw bakeFailure(`a ${machine.spec.classRef.kind} cannot bake`);
   return provider.bake;
-}
-
-export async function prepareBakeSeed(run: MachineRun, target: SeedTarget, recipe: BakeRecipe): Promise<SeedFiles> {
-  const { install } = run.deps;
-  const { spec, hostname, size } = run.launch;
-  const seedSecrets = secretsOfSeed({ templates: {}, values: {}, install });
-  await run.save(({ launch }) => Object.assign(launch, { seedSecrets }));
-  const { instance, network } = target;
-  return bakeSeed({ spec, hostname, size, instance, network, class: target.class, install }, recipe);
 }
 
 const noteStep = (run: MachineRun, bakeStep: MachineRun['launch']['bakeStep']): Promise<void> =>
@@ -108,7 +96,8 @@ export async function watchBake(run: MachineRun): Promise<Outcome> {
   const found = await run.provider.inspect(run);
   if (found.state === 'absent') throw new MachineFailure('InstanceGone', found.message);
   if (found.state === 'unknown') return waitUnseen(run, found.message);
-  if (found.problem) throw bakeFailure(`somebody has changed ${run.instance.name}, which is no longer a whole template.`);
+  if (found.problem)
+    throw bakeFailure(`somebody has changed ${run.instance.name}, which is no longer a whole template.`);
   await run.save(clearCondition('Observed'), showBaked(run));
   return undefined;
 }

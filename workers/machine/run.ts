@@ -22,8 +22,7 @@ import {
   type Writer,
 } from '../providers/run.ts';
 import type { Timeouts } from '../settings.ts';
-import { prepareBakeSeed } from './bake.ts';
-import { grantToken, prepareSeed } from './seed.ts';
+import { grantToken, prepareBakeSeed, prepareSeed } from './seed.ts';
 
 export interface RunDeps extends ClusterDeps {
   providers: Providers;

@@ -8,7 +8,9 @@ import { identityLabels } from '../../shared/identity.ts';
 import { type JoinMode, joinInStore, joinOfClass } from '../../shared/join.ts';
 import { messageOf } from '../../shared/logger.ts';
 import { again, type Outcome } from '../../shared/queue/queue.ts';
+import type { BakeRecipe } from '../../shared/store/machine-state.ts';
 import { StoreUnavailableError } from '../../shared/store/store.ts';
+import { bakeSeed } from '../bootstrap/bake.ts';
 import { joinMode, SeedError, type SeedFiles, type SeedInput } from '../bootstrap/cloud-init/seed-input.ts';
 import { JOIN_METHODS, joinMismatch, methodOf } from '../bootstrap/join/methods.ts';
 import { previewSeeds } from '../bootstrap/preview.ts';
@@ -73,6 +75,15 @@ export async function prepareSeed(run: MachineRun, target: SeedTarget): Promise<
   }
   await grantToken(run, secret);
   return files;
+}
+
+export async function prepareBakeSeed(run: MachineRun, target: SeedTarget, recipe: BakeRecipe): Promise<SeedFiles> {
+  const { install } = run.deps;
+  const { spec, hostname, size } = run.launch;
+  const seedSecrets = secretsOfSeed({ templates: {}, values: {}, install });
+  await run.save(({ launch }) => Object.assign(launch, { seedSecrets }));
+  const { instance, network } = target;
+  return bakeSeed({ spec, hostname, size, instance, network, class: target.class, install }, recipe);
 }
 
 function hashSecrets(launch: string, { templates, values }: ClassSecrets, password?: string): string | undefined {

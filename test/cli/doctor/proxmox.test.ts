@@ -250,7 +250,9 @@ describe('doctor, on Proxmox', { timeout: 180_000 }, () => {
     const manifests = [ubuntu, nodeClass, machineManifest('a', { address: '192.0.2.21/24' })];
     const { failures, warnings } = await doctor({ sim, manifests });
     expect(failures).toMatchObject([failure('privileges', /VM.GuestAgent.Audit on \/vms, to bake images/)]);
-    expect(warnings).toContainEqual(expect.objectContaining(failure('network', /a bake needs DHCP or an address pool/)));
+    expect(warnings).toContainEqual(
+      expect.objectContaining(failure('network', /a bake needs DHCP or an address pool/)),
+    );
   });
 
   it('names the regions and clusters that objects refer to in vain', async () => {

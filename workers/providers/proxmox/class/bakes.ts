@@ -46,7 +46,9 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
     return showBakes(deps, nodeClass, undefined).then(() => undefined);
   }
   const software = await softwareOfClass(deps, { kind, name: metadata.name });
-  const cordons = new Map((await deps.store.list('Cordon')).map(({ resource }) => [resource.metadata.name, resource.data]));
+  const cordons = new Map(
+    (await deps.store.list('Cordon')).map(({ resource }) => [resource.metadata.name, resource.data]),
+  );
   const keeping = { deps, nodeClass, zones, cordons };
   const owned = await findIn(deps.store, machinesByOwner, metadata.uid);
   const live = owned.filter(({ resource }) => isBake(resource) && !resource.metadata.deletionTimestamp);
@@ -195,7 +197,9 @@ async function isOutdated({ deps, nodeClass, zones, cordons }: Keeping, bake: Ma
   if (vm && isUnseen(resource.status) && (await hasLeft(regionNamed(deps, vm.region), vm.host).catch(() => false)))
     return true;
 
-  const present = zones.filter((zone) => isCopyOf(base, zone) || (zone.region === base.region && zone.host === base.host));
+  const present = zones.filter(
+    (zone) => isCopyOf(base, zone) || (zone.region === base.region && zone.host === base.host),
+  );
   if (present.length > 0) return !present.some((zone) => standsFor(bake, zone, nodeClass));
   const { kind, name } = nodeClass.spec.instanceTemplateRef;
   const offered = (await deps.store.get(kind, name))?.resource.status.zones ?? [];

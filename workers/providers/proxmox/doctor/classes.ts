@@ -1,7 +1,6 @@
-import { fixedAddresses } from '../../../../events/network.ts';
-import { addressPoolsOf } from '../addresses.ts';
 import { classOptions } from '../../../../events/class-options.ts';
 import { agentWaitOf, type MachineSpec } from '../../../../events/machine.ts';
+import { fixedAddresses } from '../../../../events/network.ts';
 import type { Manifest } from '../../../../events/resources.ts';
 import { failed, listed, ok, skipped, unique, type Verdict, warning } from '../../../../shared/finding.ts';
 import { sizeOf } from '../../../../shared/instance-types.ts';
@@ -9,6 +8,7 @@ import { joinOfClass } from '../../../../shared/join.ts';
 import { demandOf } from '../../../../shared/providers/proxmox-hosts.ts';
 import { shell } from '../../../../shared/shell.ts';
 import { needsSeed } from '../../../bootstrap/seed.ts';
+import { addressPoolsOf } from '../addresses.ts';
 import { hostLoads } from '../capacity.ts';
 import { networkMisfit } from '../class/resolve-class.ts';
 import type { ProxmoxDeps } from '../deps.ts';
@@ -130,7 +130,9 @@ export function checkNetwork({ subject, nodeClass, machines }: ClassUse, copies:
   const misfits = copies.flatMap(
     ({ host, config }) => networkMisfit(nodeClass, config, `its template on ${host.name}`) ?? [],
   );
-  const verdicts = misfits.map((misfit) => (misfits.length === copies.length ? failed : warning)(`${subject}: ${misfit}`));
+  const verdicts = misfits.map((misfit) =>
+    (misfits.length === copies.length ? failed : warning)(`${subject}: ${misfit}`),
+  );
   const mayLackDhcp = machines.length > 0 && machines.every((spec) => fixedAddresses(spec).length > 0);
   const hasPools = copies.every(({ config }) => addressPoolsOf(config).length > 0);
   if (!classOptions(nodeClass.metadata.annotations).bake || !mayLackDhcp || hasPools) return verdicts;

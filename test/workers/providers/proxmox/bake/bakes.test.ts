@@ -53,7 +53,8 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     return Object.assign(apply, { vmids, template: name });
   }
 
-  const bakes = async () => (await yard.list('Machine')).filter(({ metadata }) => metadata.labels?.['nodeyard.dev/bake']);
+  const bakes = async () =>
+    (await yard.list('Machine')).filter(({ metadata }) => metadata.labels?.['nodeyard.dev/bake']);
   const classShows = (reason: string, message = /(?:)/) =>
     yard.until(
       'ProxmoxNodeClass',
@@ -103,7 +104,9 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await yard.sweep();
     const machinesOnHosts = async () => (await yard.call('GET', '/v1/hosts')).body.items.map((host) => host.machines);
     await expect.poll(machinesOnHosts).toEqual([2, 0, 0]);
-    expect((await yard.call('GET', '/metrics')).body).toContain('nodeyard_class_bakes{class="default",state="Baked"} 1');
+    expect((await yard.call('GET', '/metrics')).body).toContain(
+      'nodeyard_class_bakes{class="default",state="Baked"} 1',
+    );
     const history = (await yard.call('GET', '/v1/history?object=ProxmoxNodeClass/default')).body.items;
     expect(history.filter(({ type }) => type === 'Bake').map(({ message }) => message.split(':')[0])).toEqual(
       expect.arrayContaining(['Baking', 'Baked']),
