@@ -441,6 +441,8 @@ spec:
                     - Terminating
                     - Failed
                     - Warm
+                    - Baking
+                    - Baked
                 reason:
                   type: string
                 message:
@@ -491,6 +493,9 @@ spec:
                     pods:
                       type: integer
                 imageID:
+                  type: string
+                bake:
+                  description: The bake that its VM was cloned from.
                   type: string
                 nodeName:
                   type: string
@@ -586,6 +591,8 @@ spec:
                           - failed
                           - warm
                           - stopped
+                          - bake
+                          - baked
                       at:
                         type: string
                 mirror:
