@@ -78,8 +78,8 @@ if ARGV[2] ~= '' and redis.call('EXISTS', meta) == 0 then
 end
 return redis.call('HMGET', meta, 'format', 'keyId', 'epoch')`),
 
-  get: fenced<string | null>(`return redis.call('HGET', rows, ARGV[2])`),
-  holder: fenced<Key | null>(`return redis.call('HGET', claims, ARGV[2])`),
+  rows: fenced<(string | null)[]>(`return redis.call('HMGET', rows, unpack(ARGV, 2))`),
+  holders: fenced<(Key | null)[]>(`return redis.call('HMGET', claims, unpack(ARGV, 2))`),
   lastSeen: fenced<string | null>(`return redis.call('HGET', heartbeats, ARGV[2])`),
   touch: fenced<number>(`return redis.call('HSET', heartbeats, ARGV[2], ARGV[3])`),
 

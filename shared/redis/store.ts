@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import { batched } from '../batch.ts';
 import { messageOf } from '../logger.ts';
 import { type Key, splitKey } from '../store/records.ts';
 import { NoStoreError, NotEmptyError, newerFormatError, type SealedRow, type Storage } from '../store/storage.ts';
@@ -64,6 +65,9 @@ export async function openRedisStorage(server: RedisServer, options: RedisStorag
     return (await run(scripts.list, [from, to, limit])).map(([key, packed]) => unpackRow(key, packed));
   }
 
+  const packedRows = batched((rowKeys: string[]) => run(scripts.rows, rowKeys), ROWS_PER_READ);
+  const holders = batched((uniqueNames: string[]) => run(scripts.holders, uniqueNames), ROWS_PER_READ);
+
   // "0" is the character after "/".
   const range = (kind: string, after = ''): [string, string] => [`(${kind}/${after}`, `(${kind}0`];
 
@@ -71,7 +75,7 @@ export async function openRedisStorage(server: RedisServer, options: RedisStorag
     location,
     keyId: bound.keyId,
     async get(kind, name) {
-      const packed = await run(scripts.get, [`${kind}/${name}`]);
+      const packed = await packedRows.add(`${kind}/${name}`);
       return packed === null ? undefined : unpackRow(`${kind}/${name}`, packed);
     },
     async list(kind, { after, limit = Number.POSITIVE_INFINITY }) {
@@ -99,7 +103,7 @@ export async function openRedisStorage(server: RedisServer, options: RedisStorag
     async probe() {
       await run(scripts.probe, []);
     },
-    holder: async (uniqueName) => (await run(scripts.holder, [uniqueName])) ?? undefined,
+    holder: async (uniqueName) => (await holders.add(uniqueName)) ?? undefined,
     async write(transaction) {
       const steps = [
         ...transaction.put.map((row) => ['put', `${row.kind}/${row.name}`, row.version, packRow(row)]),

@@ -1,10 +1,23 @@
-import { setImmediate } from 'node:timers/promises';
 import Database from 'libsql';
+import { batched } from '../batch.ts';
 import type { Key } from './records.ts';
 import { inTransaction, openDatabase, query } from './sqlite-database.ts';
 import { sqliteTables } from './sqlite-tables.ts';
 import type { Storage, Transaction } from './storage.ts';
 import { ConflictError, NameTakenError, StoreUnavailableError } from './store.ts';
+
+/** Makes a write, and gives the new versions. */
+type Change = () => number[];
+
+/** A write that is refused has changed nothing, so the others of its batch go on. */
+function attempt(change: Change): number[] | Error {
+  try {
+    return change();
+  } catch (error) {
+    if (error instanceof ConflictError || error instanceof NameTakenError) return error;
+    throw error;
+  }
+}
 
 /**
  * The embedded Storage, in a file or in `:memory:`. A write is on the disk before its promise resolves.
@@ -13,7 +26,8 @@ import { ConflictError, NameTakenError, StoreUnavailableError } from './store.ts
 export function openSqliteStorage(path: string, newKeyId?: string): Storage {
   const db = openDatabase(path, newKeyId);
   const tables = sqliteTables(db, path);
-  const writes = groupCommits(db);
+  // The writes of a batch share a transaction, and so one wait for the disk.
+  const writes = batched((changes: Change[]) => inTransaction(db, () => changes.map(attempt)));
   const heartbeats = batchHeartbeats(db, tables.touch);
 
   async function guarded<T>(operation: () => T | Promise<T>): Promise<T> {
@@ -32,6 +46,11 @@ export function openSqliteStorage(path: string, newKeyId?: string): Storage {
     return versions;
   }
 
+  function probe(): number[] {
+    tables.probe();
+    return [];
+  }
+
   return {
     location: path,
     keyId: query<[string]>(db, 'SELECT key_id FROM meta').one()?.[0] ?? '',
@@ -40,7 +59,9 @@ export function openSqliteStorage(path: string, newKeyId?: string): Storage {
     names: (kind) => guarded(() => tables.names(kind)),
     versions: (kind) => guarded(() => tables.versions(kind)),
     changes: (kind, cursor) => guarded(() => tables.changes(kind, cursor)),
-    probe: () => guarded(() => writes.add(tables.probe)),
+    async probe() {
+      await guarded(() => writes.add(probe));
+    },
     holder: (claim) => guarded(() => tables.holder(claim)),
     lastSeen: (key) => guarded(() => heartbeats.unsaved.get(key) ?? tables.lastSeen(key)),
     snapshot: () => guarded(tables.snapshot),
@@ -93,49 +114,4 @@ function batchHeartbeats(db: Database.Database, save: (key: Key, at: number) => 
   }
 
   return { unsaved, add, flush };
-}
-
-interface PendingWrite {
-  /** Makes the change, and gives the function that reports it once it is committed. */
-  apply(): () => void;
-  reject(error: unknown): void;
-}
-
-/** The writes of one turn of the event loop share a transaction, and so one wait for the disk. */
-function groupCommits(db: Database.Database): { add<T>(write: () => T): Promise<T>; flush(): void } {
-  const pending: PendingWrite[] = [];
-
-  function attempt({ apply, reject }: PendingWrite): () => void {
-    try {
-      return apply();
-    } catch (error) {
-      if (error instanceof ConflictError || error instanceof NameTakenError) return () => reject(error);
-      throw error;
-    }
-  }
-
-  function flush(): void {
-    const batch = pending.splice(0);
-    if (batch.length === 0) return;
-    try {
-      for (const report of inTransaction(db, () => batch.map(attempt))) report();
-    } catch (error) {
-      for (const { reject } of batch) reject(error);
-    }
-  }
-
-  return {
-    flush,
-    add: (write) =>
-      new Promise((resolve, reject) => {
-        if (pending.length === 0) void setImmediate().then(flush);
-        pending.push({
-          reject,
-          apply() {
-            const result = write();
-            return () => resolve(result);
-          },
-        });
-      }),
-  };
 }
