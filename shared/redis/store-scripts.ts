@@ -66,7 +66,11 @@ local function write(key, body)
   return version
 end`;
 
-type WriteReply = ['done', versions: string[]] | ['conflict', Key] | ['taken', claim: string, holder: Key];
+type WriteReply =
+  | ['done', versions: string[]]
+  | ['conflict', Key]
+  | ['taken', claim: string, holder: Key]
+  | ['failed', reason: string];
 
 export const scripts = {
   exists: script<number>(`${NAMES} return redis.call('EXISTS', meta)`),
@@ -102,38 +106,58 @@ for i, key in ipairs(redis.call('ZRANGEBYLEX', index, ARGV[2], ARGV[3])) do
 end
 return #found == 0 and '[]' or cjson.encode(found)`),
 
-  /** Takes a verb (put, delete or check), a key, its expected version and a body, for each row in turn. */
-  write: fenced<WriteReply>(`${WRITING}
-local steps, taken, versions = {}, {}, {}
-for i = 2, #ARGV, 4 do
-  local version, held = head(redis.call('HGET', rows, ARGV[i + 1]))
-  if version ~= ARGV[i + 2] then return {'conflict', ARGV[i + 1]} end
-  table.insert(steps, {verb = ARGV[i], key = ARGV[i + 1], body = ARGV[i + 3], held = held})
-end
-for _, step in ipairs(steps) do
-  for _, claim in ipairs(step.verb == 'put' and wanted(step.body) or {}) do
-    local holder = taken[claim] or redis.call('HGET', claims, claim)
-    if holder and holder ~= step.key then return {'taken', claim, holder} end
-    taken[claim] = step.key
+  /**
+   * Makes transactions in turn, and gives a reply for each. A transaction is a number of rows and then, for each row,
+   * a verb (put, delete or check), a key, its expected version and a body.
+   */
+  write: fenced<WriteReply[]>(`${WRITING}
+local hasWritten = false
+
+local function transact(first, last)
+  local steps, taken, versions = {}, {}, {}
+  for i = first, last, 4 do
+    local version, held = head(redis.call('HGET', rows, ARGV[i + 1]))
+    if version ~= ARGV[i + 2] then return {'conflict', ARGV[i + 1]} end
+    table.insert(steps, {verb = ARGV[i], key = ARGV[i + 1], body = ARGV[i + 3], held = held})
   end
-end
-if not isLogged() then redis.call('DEL', changes) end
-for _, step in ipairs(steps) do
-  for _, claim in ipairs(step.verb ~= 'check' and step.held or {}) do redis.call('HDEL', claims, claim) end
-  if step.verb == 'put' then table.insert(versions, write(step.key, step.body)) end
-  if step.verb == 'delete' then
-    redis.call('HDEL', rows, step.key)
-    redis.call('ZREM', index, step.key)
-    redis.call('HDEL', heartbeats, step.key)
+  for _, step in ipairs(steps) do
+    for _, claim in ipairs(step.verb == 'put' and wanted(step.body) or {}) do
+      local holder = taken[claim] or redis.call('HGET', claims, claim)
+      if holder and holder ~= step.key then return {'taken', claim, holder} end
+      taken[claim] = step.key
+    end
   end
-  if step.verb ~= 'check' then
-    local version = step.verb == 'put' and versions[#versions] or nextVersion()
-    redis.call('ZADD', changes, version, version .. ' ' .. step.key)
+  if not hasWritten and not isLogged() then redis.call('DEL', changes) end
+  for _, step in ipairs(steps) do
+    for _, claim in ipairs(step.verb ~= 'check' and step.held or {}) do redis.call('HDEL', claims, claim) end
+    if step.verb == 'put' then table.insert(versions, write(step.key, step.body)) end
+    if step.verb == 'delete' then
+      redis.call('HDEL', rows, step.key)
+      redis.call('ZREM', index, step.key)
+      redis.call('HDEL', heartbeats, step.key)
+    end
+    if step.verb ~= 'check' then
+      local version = step.verb == 'put' and versions[#versions] or nextVersion()
+      redis.call('ZADD', changes, version, version .. ' ' .. step.key)
+    end
   end
+  hasWritten = true
+  return {'done', versions}
 end
-redis.call('ZREMRANGEBYRANK', changes, 0, ${-CHANGES_KEPT - 1})
-redis.call('HSET', meta, 'logged', state())
-return {'done', versions}`),
+
+local replies, at = {}, 2
+while at <= #ARGV do
+  local last = at + 4 * ARGV[at]
+  -- A full server refuses a new row, and must still make the deletion that follows it.
+  local ok, reply = pcall(transact, at + 1, last)
+  table.insert(replies, ok and reply or {'failed', type(reply) == 'table' and reply.err or reply})
+  at = last + 1
+end
+if hasWritten then
+  redis.call('ZREMRANGEBYRANK', changes, 0, ${-CHANGES_KEPT - 1})
+  redis.call('HSET', meta, 'logged', state())
+end
+return replies`),
 
   probe: fenced<number>(`${LUA_NOW} return redis.call('HSET', meta, 'probe', now)`),
 

@@ -12,6 +12,7 @@ import { packRow, scripts, storeKeys, unpackRow } from './store-scripts.ts';
 const FORMAT_VERSION = 1;
 /** A long list is read in parts, so that it neither holds up the server nor outlasts the deadline of one command. */
 const ROWS_PER_READ = 250;
+const WRITES_PER_SCRIPT = 50;
 
 export interface RedisStorageOptions {
   /** The key that a Store which does not exist yet is bound to. Without it, none is created. */
@@ -27,7 +28,7 @@ export async function redisStoreExists(server: RedisServer): Promise<boolean> {
   return (await found.catch(server.unavailable)) === 1;
 }
 
-/** The Storage that several machines share. Each write is one script, and so atomic. */
+/** The Storage that several machines share. Concurrent writes share a script, in which each is atomic. */
 export async function openRedisStorage(server: RedisServer, options: RedisStorageOptions): Promise<Storage> {
   const { location, unavailable } = server;
   const keys = storeKeys(server.tag);
@@ -67,6 +68,7 @@ export async function openRedisStorage(server: RedisServer, options: RedisStorag
 
   const packedRows = batched((rowKeys: string[]) => run(scripts.rows, rowKeys), ROWS_PER_READ);
   const holders = batched((uniqueNames: string[]) => run(scripts.holders, uniqueNames), ROWS_PER_READ);
+  const writes = batched((all: (string | number)[][]) => run(scripts.write, all.flat()), WRITES_PER_SCRIPT);
 
   // "0" is the character after "/".
   const range = (kind: string, after = ''): [string, string] => [`(${kind}/${after}`, `(${kind}0`];
@@ -110,10 +112,10 @@ export async function openRedisStorage(server: RedisServer, options: RedisStorag
         ...transaction.delete.map(([key, version]) => ['delete', key, version, '']),
         ...transaction.unchanged.map(([key, version]) => ['check', key, version, '']),
       ];
-      const reply = await run(scripts.write, steps.flat());
+      const reply = await writes.add([steps.length, ...steps.flat()]);
       if (reply[0] === 'conflict') throw new ConflictError(reply[1]);
       if (reply[0] === 'taken') throw new NameTakenError(reply[1], reply[2]);
-      return reply[1].map(Number);
+      return reply[0] === 'failed' ? unavailable(reply[1]) : reply[1].map(Number);
     },
     async touch(key, at) {
       await run(scripts.touch, [key, at]);
