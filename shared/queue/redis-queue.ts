@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Job, Queue as JobQueue, Worker } from 'bullmq';
 import pLimit from 'p-limit';
+import { type Batcher, batched } from '../batch.ts';
 import { type Logger, messageOf } from '../logger.ts';
 import { REDIS_DEADLINE_MS, type RedisClient, type RedisServer } from '../redis/server.ts';
 import { type Key, splitKey } from '../store/records.ts';
@@ -11,6 +12,7 @@ import { overdue, watchDelays } from './redis-delays.ts';
 const DEFAULT_LOCK_MS = 15_000;
 /** Thousands of wakes sent at once would spend their deadline waiting for each other. */
 const WAKES_IN_FLIGHT = 100;
+const WAKES_PER_BATCH = 50;
 
 interface RedisQueueOptions {
   /** How long a worker may be silent before its keys go to another. */
@@ -26,6 +28,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   const prompt = await server.connect();
   const patient = server.patientConnection();
   const queues = new Map<string, JobQueue<KeyJob['data']>>();
+  const wakes = new Map<string, Batcher<Key, unknown>>();
   const shifts = new Map<AbortController, Promise<void>>();
   const inTurn = pLimit(WAKES_IN_FLIGHT);
 
@@ -54,9 +57,10 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   }
 
   async function wake(key: Key): Promise<void> {
-    const queue = queueOf(splitKey(key).kind);
-    const deduplication = { id: key, keepLastIfActive: true };
-    await inTurn(() => queue.add('run', { key }, { deduplication })).catch(server.unavailable);
+    const { kind } = splitKey(key);
+    const batcher = wakes.get(kind) ?? batched((keys: Key[]) => queueOf(kind).addBulk(keys.map(jobFor)), WAKES_PER_BATCH);
+    wakes.set(kind, batcher);
+    await inTurn(batcher.add, key).catch(server.unavailable);
   }
 
   return {
@@ -93,6 +97,12 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
 }
 
 type KeyJob = Job<{ key: Key }>;
+
+const jobFor = (key: Key) => ({
+  name: 'run',
+  data: { key },
+  opts: { deduplication: { id: key, keepLastIfActive: true } },
+});
 
 interface Shift {
   kind: string;
