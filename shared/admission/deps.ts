@@ -1,5 +1,5 @@
 import { fixedAddresses } from '../../events/network.ts';
-import type { Manifest } from '../../events/resources.ts';
+import type { Manifest, Resource } from '../../events/resources.ts';
 import type { Ports } from '../commit.ts';
 import type { InstanceType } from '../instance-types.ts';
 
@@ -33,7 +33,9 @@ export async function withRegions(deps: AdmissionDeps, ...manifests: Manifest[])
 }
 
 /** Adds the Clusters to those of the configuration. One that is being deleted takes nothing new. */
-export async function withClusters(deps: AdmissionDeps): Promise<AdmissionDeps> {
+export async function withClusters(deps: AdmissionDeps, subject: Resource): Promise<AdmissionDeps> {
+  // This spares most requests for a Machine a read.
+  if (subject.kind === 'Machine' && (!subject.spec.cluster || deps.clusters.includes(subject.spec.cluster))) return deps;
   const names = (await deps.store.view('Cluster')).flatMap(({ resource: { metadata } }) =>
     metadata.deletionTimestamp ? [] : metadata.name,
   );

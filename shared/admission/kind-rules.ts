@@ -62,5 +62,6 @@ const RULES: { [K in PublicKind]: KindRules<K> } = {
 export function rulesFor<K extends PublicKind>(kind: K): KindRules<K> {
   const rules = RULES[kind];
   const { check } = rules;
-  return check ? { ...rules, check: async (deps, ...rows) => check(await withClusters(deps), ...rows) } : rules;
+  if (!check) return rules;
+  return { ...rules, check: async (deps, draft, before) => check(await withClusters(deps, draft.resource), draft, before) };
 }
