@@ -7,7 +7,7 @@ import { applyManifest } from './admission/apply.ts';
 import { authorize } from './admission/authorize.ts';
 import { type AdmissionDeps, withRegions } from './admission/deps.ts';
 import { derivedUid, digest } from './admission/digest.ts';
-import { checkEventTime, eventUid, type Intent, intentOf, withMachineName } from './admission/intent.ts';
+import type { Intent } from './admission/intent.ts';
 import { requestMove } from './admission/move.ts';
 import type { Actor } from './admission/ownership.ts';
 import { requestDeletion } from './admission/remove.ts';
@@ -15,6 +15,7 @@ import { receiptFor, SkippedRequest } from './admission/replay.ts';
 import { requestRollout } from './admission/rollout.ts';
 import { applyClaim, releaseClaim } from './admission/vcluster-claim.ts';
 import { resourceWarnings } from './admission/vcluster-intent.ts';
+import { type VettedEvent, vetEvent } from './admission/vet-event.ts';
 import { wake } from './commit.ts';
 import { type Key, keyOf } from './store/records.ts';
 import type { Row } from './store/store.ts';
@@ -113,9 +114,8 @@ async function makeChange(deps: AdmissionDeps, change: Change, delivery: Deliver
   }
 }
 
-/** Admits a request, records it and wakes whom it concerns, or throws a `Refusal`. REST routes and events end here. */
-export async function acceptIntent(deps: AdmissionDeps, intent: Intent, delivery: Delivery): Promise<Accepted> {
-  authorize(delivery.principal, intent);
+/** Records a request that is authorized, and wakes whom it concerns. REST routes and events end here. */
+async function carryOut(deps: AdmissionDeps, intent: Intent, delivery: Delivery): Promise<Accepted> {
   if (intent.verb === 'hint' || intent.verb === 'sweep') {
     await wake(deps, await keysFor(deps, intent));
     return { result: 'woken' };
@@ -129,21 +129,30 @@ export async function acceptIntent(deps: AdmissionDeps, intent: Intent, delivery
   }
 }
 
-/** Takes an event from `parseEvent`. Once this resolves the event is durable, and delivering it again does nothing. */
-export async function accept(deps: AdmissionDeps, event: CloudEvent, principal: Principal): Promise<Accepted> {
-  checkEventTime(event, deps.now());
-  const intent = intentOf(await withMachineName(event, principal));
+/** Admits a request, records it and wakes whom it concerns, or throws a `Refusal`. */
+export async function acceptIntent(deps: AdmissionDeps, intent: Intent, delivery: Delivery): Promise<Accepted> {
+  authorize(delivery.principal, intent);
+  return carryOut(deps, intent, delivery);
+}
+
+/** Once this resolves the event is durable, and delivering it again does nothing. */
+export async function acceptVetted(deps: AdmissionDeps, vetted: VettedEvent): Promise<Accepted> {
+  const { event, principal, intent, uid } = vetted;
   const delivery = { principal, requestId: event.requestid };
   if (event.type === 'dev.nodeyard.vcluster.claim') {
     for (const warning of resourceWarnings(event.data.vcluster)) deps.log.warn({ claim: event.data.name }, warning);
   }
   // A release that gives the vCluster claim's UID can delete no other, so it is safe however late or often it comes.
-  if (hasClaimUid(intent) && intent.verb === 'release') return acceptIntent(deps, intent, delivery);
-  const uid = await eventUid(event, principal);
+  if (hasClaimUid(intent) && intent.verb === 'release') return carryOut(deps, intent, delivery);
   // The UID, not the event's time, puts a vCluster claim and its release in order. An update may reuse the event's id,
   // so the content is part of what makes a repeat.
   if (hasClaimUid(intent)) {
-    return acceptIntent(deps, intent, { ...delivery, uid: await derivedUid(uid, await digest(intent)) });
+    return carryOut(deps, intent, { ...delivery, uid: await derivedUid(uid, await digest(intent)) });
   }
-  return acceptIntent(deps, intent, { ...delivery, uid, time: event.time && new Date(event.time).toISOString() });
+  return carryOut(deps, intent, { ...delivery, uid, time: event.time && new Date(event.time).toISOString() });
+}
+
+/** Vets and accepts an event from `parseEvent`. */
+export async function accept(deps: AdmissionDeps, event: CloudEvent, principal: Principal): Promise<Accepted> {
+  return acceptVetted(deps, await vetEvent(event, principal, deps.now()));
 }

@@ -1,6 +1,6 @@
 import type { Hono } from 'hono';
 import { publicKinds } from '../../events/resources.ts';
-import { accept } from '../../shared/accept.ts';
+import { acceptVetted } from '../../shared/accept.ts';
 import { rationed } from '../../shared/metrics/rationed.ts';
 import { problem } from '../problem.ts';
 import type { ApiDeps, Route, RouteEnv } from '../route.ts';
@@ -51,7 +51,7 @@ function openApiRoute(routes: Route[]): Route {
 
 /** The whole HTTP API, webhooks included. `extraRoutes` are authenticated and documented like its own. */
 export function createApi(deps: ApiDeps, extraRoutes: Route[] = []): Hono<RouteEnv> {
-  const webhooks = webhookRoutes({ ...deps, publish: (event, principal) => accept(deps, event, principal) });
+  const webhooks = webhookRoutes({ ...deps, publish: (vetted) => acceptVetted(deps, vetted) });
   const routes = [
     ...extraRoutes,
     ...webhooks.filter(({ method, path }) => !extraRoutes.some((own) => own.method === method && own.path === path)),

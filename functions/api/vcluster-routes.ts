@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Machine, Resource } from '../../events/resources.ts';
 import { claimMachineName, claimRef } from '../../events/vcluster.ts';
-import { accept } from '../../shared/accept.ts';
+import { acceptVetted } from '../../shared/accept.ts';
 import { hasScope, maySee } from '../../shared/access/principal.ts';
 import { requireNamespace } from '../../shared/admission/authorize.ts';
 import { notFound } from '../../shared/admission/ownership.ts';
@@ -49,7 +49,7 @@ async function get(c: RouteContext, deps: ApiDeps): Promise<Response> {
 
 async function put(c: RouteContext, deps: ApiDeps): Promise<Response> {
   const { wait } = queryOf(c, waitQuery);
-  const { result, reason, row } = await accept(deps, await claimEvent(c, deps), c.get('principal'));
+  const { result, reason, row } = await acceptVetted(deps, await claimEvent(c, deps));
   if (!row) throw new Refusal(409, reason ?? result);
   c.header('Nodeyard-Result', result);
   return show(c, deps, row.resource, result === 'created' ? 201 : 200, wait);
@@ -57,7 +57,7 @@ async function put(c: RouteContext, deps: ApiDeps): Promise<Response> {
 
 async function remove(c: RouteContext, deps: ApiDeps): Promise<Response> {
   const { wait, uid } = queryOf(c, deleteQuery);
-  const { row } = await accept(deps, await releaseEvent(c, deps, uid), c.get('principal'));
+  const { row } = await acceptVetted(deps, await releaseEvent(c, deps, uid));
   return row ? show(c, deps, row.resource, 202, wait) : negotiated(c, c.json({ deleted: true, left: [] }));
 }
 

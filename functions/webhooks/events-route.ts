@@ -1,11 +1,10 @@
 import { z } from 'zod';
-import { type CloudEvent, cloudEvent, eventKey } from '../../events/cloud-events.ts';
+import { cloudEvent, eventKey } from '../../events/cloud-events.ts';
 import type { Principal } from '../../shared/access/principal.ts';
 import type { Principals } from '../../shared/access/principals.ts';
-import { authorize } from '../../shared/admission/authorize.ts';
-import { checkEventTime, intentOf, parseEvent, withMachineName } from '../../shared/admission/intent.ts';
+import { parseEvent } from '../../shared/admission/intent.ts';
 import { joinWarningsAmong, withJoinAsWritten } from '../../shared/admission/join-warnings.ts';
-import { isMapping } from '../../shared/input/parse-input.ts';
+import { type VettedEvent, vetEvent } from '../../shared/admission/vet-event.ts';
 import { Refusal } from '../../shared/refusal.ts';
 import { mediaTypeOf, readBody } from '../body.ts';
 import type { Route, RouteContext } from '../route.ts';
@@ -14,10 +13,10 @@ import { type Carried, readEvents } from './read-events.ts';
 
 export interface WebhookDeps extends RouterDeps {
   /**
-   * Resolves once the event is durable: with what `accept` gave, or with nothing if it was only queued.
+   * Resolves once the event is durable: with what `acceptVetted` gave, or with nothing if it was only queued.
    * A `Refusal` is passed on to the sender, and a `StoreUnavailableError` becomes a 503.
    */
-  publish(event: CloudEvent, principal: Principal): Promise<{ result: string; reason?: string } | undefined>;
+  publish(vetted: VettedEvent): Promise<{ result: string; reason?: string } | undefined>;
   now?(): number;
 }
 
@@ -44,27 +43,17 @@ async function readAuthenticated(
 }
 
 /** Makes every check that needs no Store, so that a sender hears of a fault even where events are only queued. */
-export async function vetEvent(c: RouteContext, deps: Pick<WebhookDeps, 'now'>, input: unknown): Promise<CloudEvent> {
-  const principal = c.get('principal');
-  const event = await withMachineName({ requestid: c.get('requestId'), ...parseEvent(input) }, principal);
-  checkEventTime(event, deps.now?.() ?? Date.now());
-  authorize(principal, intentOf(event));
-  return event;
+export async function vetInput(c: RouteContext, deps: Pick<WebhookDeps, 'now'>, input: unknown): Promise<VettedEvent> {
+  const event = { requestid: c.get('requestId'), ...parseEvent(input) };
+  return vetEvent(event, c.get('principal'), deps.now?.() ?? Date.now());
 }
 
-export async function deliver(c: RouteContext, deps: WebhookDeps, event: CloudEvent): Promise<Acknowledgement> {
-  const { result = 'queued', reason } = (await deps.publish(event, c.get('principal'))) ?? {};
-  const warnings = await warningsOn(event);
+export async function deliver(deps: WebhookDeps, vetted: VettedEvent): Promise<Acknowledgement> {
+  const { event, intent } = vetted;
+  const { result = 'queued', reason } = (await deps.publish(vetted)) ?? {};
+  // The edge has no Store, so these are only what the event's own manifest shows.
+  const warnings = intent.verb === 'apply' ? await joinWarningsAmong([withJoinAsWritten(intent.manifest, event.data)]) : [];
   return { id: event.id, key: eventKey(event), result, reason, ...(warnings.length > 0 && { warnings }) };
-}
-
-/** The edge has no Store, so these are only what the event's own manifest shows. */
-async function warningsOn(event: CloudEvent): Promise<string[]> {
-  if (event.type !== 'dev.nodeyard.machine.request' && event.type !== 'dev.nodeyard.resource.apply') return [];
-  // This spares the busiest path a second parse.
-  if (isMapping(event.data.spec) && event.data.kind !== 'MachinePool' && !event.data.spec.userData) return [];
-  const intent = intentOf(event);
-  return intent.verb === 'apply' ? joinWarningsAmong([withJoinAsWritten(intent.manifest, event.data)]) : [];
 }
 
 /** Maps the events of a batch in order. A refusal says which event it was, and what became of the others. */
@@ -100,10 +89,10 @@ async function receive(c: RouteContext, deps: WebhookDeps): Promise<Response> {
     headers['ce-source'] = 'webhook-id';
   }
   const { mode, events } = throttled(deps, principal, () => readEvents(body, headers, mediaTypeOf(c)));
-  if (mode !== 'batch') return c.json(await deliver(c, deps, await vetEvent(c, deps, events[0])), 202);
+  if (mode !== 'batch') return c.json(await deliver(deps, await vetInput(c, deps, events[0])), 202);
 
-  const vetted = await eachOf(events, 'none was accepted', (input) => vetEvent(c, deps, input));
-  const items = await eachOf(vetted, 'only those before it were accepted', (event) => deliver(c, deps, event));
+  const vetted = await eachOf(events, 'none was accepted', (input) => vetInput(c, deps, input));
+  const items = await eachOf(vetted, 'only those before it were accepted', (event) => deliver(deps, event));
   return c.json({ items }, 202);
 }
 

@@ -3,10 +3,11 @@ import type { CloudEvent } from '../../events/cloud-events.ts';
 import { duration } from '../../events/duration.ts';
 import { type ClaimRef, claimRef, vclusterVariable } from '../../events/vcluster.ts';
 import { claimTitle, resourceWarnings } from '../../shared/admission/vcluster-intent.ts';
+import type { VettedEvent } from '../../shared/admission/vet-event.ts';
 import { parseInput } from '../../shared/input/parse-input.ts';
 import { readJson } from '../body.ts';
 import { queryOf, type Route, type RouteContext } from '../route.ts';
-import { acknowledgement, deliver, vetEvent, type WebhookDeps } from './events-route.ts';
+import { acknowledgement, deliver, vetInput, type WebhookDeps } from './events-route.ts';
 
 export const CLAIM_PATH = '/v1/vcluster/claims/{namespace}/{name}';
 export const claimBody = { name: 'VclusterVariable', schema: vclusterVariable };
@@ -21,24 +22,24 @@ export const wantsText = (c: RouteContext): boolean => c.req.header('accept') ==
 
 type Clock = Pick<WebhookDeps, 'now'>;
 
-const eventOf = (c: RouteContext, clock: Clock, type: CloudEvent['type'], data: object): Promise<CloudEvent> =>
-  vetEvent(c, clock, { specversion: '1.0', type, source: '/v1/vcluster/claims', id: crypto.randomUUID(), data });
+const eventOf = (c: RouteContext, clock: Clock, type: CloudEvent['type'], data: object): Promise<VettedEvent> =>
+  vetInput(c, clock, { specversion: '1.0', type, source: '/v1/vcluster/claims', id: crypto.randomUUID(), data });
 
 /** The event that a PUT stands for. It carries only what nodeyard reads of the body. */
-export async function claimEvent(c: RouteContext, clock: Clock): Promise<CloudEvent> {
+export async function claimEvent(c: RouteContext, clock: Clock): Promise<VettedEvent> {
   const claim = claimIn(c);
   const vcluster = parseInput(vclusterVariable, await readJson(c), claimTitle(claim));
   for (const warning of resourceWarnings(vcluster)) c.header('Warning', `299 - "${warning}"`);
   return eventOf(c, clock, 'dev.nodeyard.vcluster.claim', { ...claim, vcluster });
 }
 
-export const releaseEvent = (c: RouteContext, clock: Clock, uid: string | undefined): Promise<CloudEvent> =>
+export const releaseEvent = (c: RouteContext, clock: Clock, uid: string | undefined): Promise<VettedEvent> =>
   eventOf(c, clock, 'dev.nodeyard.vcluster.release', { ...claimIn(c), uid });
 
 /** The vCluster webhook at the edge. It queues the event, and cannot wait for the outcome. */
 export function queuedClaimRoutes(deps: WebhookDeps): Route[] {
-  async function publish(c: RouteContext, event: CloudEvent): Promise<Response> {
-    const answer = await deliver(c, deps, event);
+  async function publish(c: RouteContext, event: VettedEvent): Promise<Response> {
+    const answer = await deliver(deps, event);
     if (wantsText(c)) return c.text(`Queued: this address cannot wait; the outcome shows on ${answer.key}`, 202);
     return c.json(answer, 202);
   }

@@ -1,11 +1,9 @@
 import { type CloudEvent, cloudEvent, eventTypes, type MachineAction } from '../../events/cloud-events.ts';
 import type { Manifest, PublicKind } from '../../events/resources.ts';
 import type { RolloutAction, RolloutKind } from '../../events/rollout.ts';
-import type { Principal } from '../access/principal.ts';
 import { closest, isMapping, parseInput } from '../input/parse-input.ts';
 import { refusalOf } from '../refusal.ts';
 import { recordName } from '../store/records.ts';
-import { derivedUid } from './digest.ts';
 import type { Move } from './move.ts';
 import { parseManifest, parseManifestAs } from './parse-manifest.ts';
 import { type ClaimIntent, claimIntent } from './vcluster-intent.ts';
@@ -32,30 +30,10 @@ export function parseEvent(input: unknown): CloudEvent {
   return parseInput(cloudEvent, input, 'event');
 }
 
-const MAX_SKEW_MS = 5 * 60_000;
-
-/** Refuses an event from the future, after which all others about its name would count as late. */
-export function checkEventTime({ time }: CloudEvent, now: number): void {
-  if (!time || Date.parse(time) <= now + MAX_SKEW_MS) return;
-  const message = "this is more than 5 minutes from now: check the sender's clock and time zone";
-  throw refusalOf('event', [{ path: ['time'], message }]);
-}
-
-/** The uid that stands for an event, and for a Machine that it creates. Senders cannot collide with each other. */
-export const eventUid = (event: CloudEvent, principal: Principal): Promise<string> =>
-  derivedUid('event', principal.name, event.source, event.id);
-
 /** The name for a Machine that was asked for without one: its `generateName`, and the end of its uid. */
 export function generatedName(request: unknown, uid: string): string {
   const prefix = isMapping(request) && isMapping(request.metadata) ? request.metadata.generateName : undefined;
   return `${typeof prefix === 'string' ? prefix : 'machine-'}${uid.slice(-12)}`;
-}
-
-/** The event with the name of its Machine settled, so that `eventKey` gives the key that a release will have. */
-export async function withMachineName(event: CloudEvent, principal: Principal): Promise<CloudEvent> {
-  if (event.type !== 'dev.nodeyard.machine.request' || event.data.metadata?.name !== undefined) return event;
-  const name = generatedName(event.data, await eventUid(event, principal));
-  return { ...event, data: { ...event.data, metadata: { ...event.data.metadata, name } } };
 }
 
 /** What an event asks for. Throws a `Refusal` if it carries a faulty manifest. */

@@ -236,7 +236,7 @@ describe('grants', () => {
 test('without a Store, claims are vetted and queued, only with what is read of them, and never waited for', async () => {
   const published = [];
   const { deps } = claimApi();
-  const edge = createWebhooks({ ...deps, publish: async (sent) => void published.push(sent) });
+  const edge = createWebhooks({ ...deps, publish: async ({ event }) => void published.push(event) });
   const team = callerOf(edge, 'team');
   const queued = { status: 202, body: { result: 'queued', key: `Machine/${MACHINE}` } };
   expect(await team('PUT', `${PATH}?wait=1h`, vclusterVariable())).toMatchObject(queued);

@@ -16,7 +16,7 @@ function signed(body, key = current, ageSeconds = 0) {
 }
 
 function edge() {
-  const publish = vi.fn(async (_event, _principal) => undefined);
+  const publish = vi.fn(async (_vetted) => undefined);
   const app = createWebhooks({ principals, publish, log: silentLog });
   const post = (name) => (body, headers?) => callerOf(app, name)('POST', '/v1/events', body, headers);
   return { publish, post: post(undefined), postAsAdmin: post('admin') };
@@ -39,7 +39,7 @@ test('both live secrets sign for their principal', async () => {
       body: { key: 'Machine/a', result: 'queued' },
     });
   }
-  expect(publish.mock.calls.map(([, principal]) => principal.name)).toEqual(['ci', 'ci']);
+  expect(publish.mock.calls.map(([{ principal }]) => principal.name)).toEqual(['ci', 'ci']);
 });
 
 test.each([
@@ -65,7 +65,7 @@ test('structured, base64, binary and batch give the same event', async () => {
   await postAsAdmin(encoded, id);
   await postAsAdmin(machine('a'), { ...id, ...binary('1') });
   await postAsAdmin([structured], { ...id, 'content-type': 'application/cloudevents-batch+json' });
-  expect(publish.mock.calls.map(([sent]) => sent)).toEqual(Array(4).fill({ ...structured, requestid: 'r' }));
+  expect(publish.mock.calls.map(([{ event }]) => event)).toEqual(Array(4).fill({ ...structured, requestid: 'r' }));
 });
 
 test('a signed binary event that is replayed under other unsigned headers is still a duplicate', async () => {
