@@ -81,7 +81,7 @@ const hasClaimUid = (intent: Intent): boolean => 'claim' in intent && Boolean(in
 
 async function makeChange(deps: AdmissionDeps, change: Change, delivery: Delivery): Promise<Accepted> {
   const { principal, requestId, uid, time, precondition } = delivery;
-  const once = uid ? { uid, requestHash: await digest([uid, change]) } : undefined;
+  const once = uid ? { uid, requestHash: digest([uid, change]) } : undefined;
   const key = targetOf(change);
   const namesMachine = 'manifest' in change && change.manifest.kind === 'Machine' && !hasClaimUid(change);
   const actor: Actor = { principal, requestId, precondition };
@@ -147,12 +147,12 @@ export async function acceptVetted(deps: AdmissionDeps, vetted: VettedEvent): Pr
   // The UID, not the event's time, puts a vCluster claim and its release in order. An update may reuse the event's id,
   // so the content is part of what makes a repeat.
   if (hasClaimUid(intent)) {
-    return carryOut(deps, intent, { ...delivery, uid: await derivedUid(uid, await digest(intent)) });
+    return carryOut(deps, intent, { ...delivery, uid: derivedUid(uid, digest(intent)) });
   }
   return carryOut(deps, intent, { ...delivery, uid, time: event.time && new Date(event.time).toISOString() });
 }
 
 /** Vets and accepts an event from `parseEvent`. */
 export async function accept(deps: AdmissionDeps, event: CloudEvent, principal: Principal): Promise<Accepted> {
-  return acceptVetted(deps, await vetEvent(event, principal, deps.now()));
+  return acceptVetted(deps, vetEvent(event, principal, deps.now()));
 }

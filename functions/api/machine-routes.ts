@@ -32,7 +32,7 @@ const ACTIONS: Record<MachineAction, string> = {
 
 async function create(c: RouteContext, deps: ApiDeps): Promise<Response> {
   const { wait } = queryOf(c, query);
-  const uid = await keyedUid(c);
+  const uid = keyedUid(c);
   const body = await readJson(c);
   const manifest = parseManifestAs('Machine', body, { name: generatedName(body, uid ?? randomUUID()) });
   const { result, row } = await submit(c, deps, { verb: 'apply', manifest, createOnly: true }, uid);

@@ -39,7 +39,7 @@ export function submit(c: RouteContext, deps: ApiDeps, intent: Intent, uid?: str
 }
 
 /** The uid that stands for the request's Idempotency-Key, if it has one. */
-export async function keyedUid(c: RouteContext, ...scope: string[]): Promise<string | undefined> {
+export function keyedUid(c: RouteContext, ...scope: string[]): string | undefined {
   // The IETF draft puts the key in quotes, and most clients do not.
   const key = c.req.header('idempotency-key')?.replace(/^"(.*)"$/, '$1');
   if (key === undefined) return undefined;
@@ -50,8 +50,8 @@ export async function keyedUid(c: RouteContext, ...scope: string[]): Promise<str
 export const REPEAT_HEADER = { 'Idempotency-Key': 'A repeat with the same key and URL does nothing.' };
 
 /** The Idempotency-Key is combined with the request, so a client may reuse the key that created the Machine. */
-export async function submitOnce(c: RouteContext, deps: ApiDeps, intent: Intent): Promise<Accepted> {
-  return submit(c, deps, intent, await keyedUid(c, await digest(intent)));
+export function submitOnce(c: RouteContext, deps: ApiDeps, intent: Intent): Promise<Accepted> {
+  return submit(c, deps, intent, keyedUid(c, digest(intent)));
 }
 
 /** Adds `Warning` headers, as Kubernetes does. It never throws, since the request is already recorded. */

@@ -57,7 +57,7 @@ async function put(c: RouteContext, deps: ApiDeps): Promise<Response> {
 
 async function remove(c: RouteContext, deps: ApiDeps): Promise<Response> {
   const { wait, uid } = queryOf(c, deleteQuery);
-  const { row } = await acceptVetted(deps, await releaseEvent(c, deps, uid));
+  const { row } = await acceptVetted(deps, releaseEvent(c, deps, uid));
   return row ? show(c, deps, row.resource, 202, wait) : negotiated(c, c.json({ deleted: true, left: [] }));
 }
 

@@ -60,5 +60,5 @@ export async function publish(outbox: Outbox, cipher: Cipher, letter: Letter): P
     throw new Refusal(413, `a queued event is limited to ${MAX_EVENT_KIB} KiB: send this one to nodeyard's own API`);
   }
   const key = eventKey(letter.event);
-  await outbox.send(GROUP_ID.test(key) ? key : await digest(key), sealLetter(cipher, letter));
+  await outbox.send(GROUP_ID.test(key) ? key : digest(key), sealLetter(cipher, letter));
 }

@@ -11,5 +11,5 @@ export const webhookRoutes = (deps: WebhookDeps): Route[] => [
   ...queuedClaimRoutes(deps),
 ];
 
-/** The webhooks on their own, for a runtime that cannot reach the Store. They use nothing but Web APIs. */
+/** The webhooks on their own, for a runtime that cannot reach the Store. */
 export const createWebhooks = (deps: WebhookDeps): Hono<RouteEnv> => createRouter(deps, webhookRoutes(deps));

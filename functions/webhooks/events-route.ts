@@ -43,7 +43,7 @@ async function readAuthenticated(
 }
 
 /** Makes every check that needs no Store, so that a sender hears of a fault even where events are only queued. */
-export async function vetInput(c: RouteContext, deps: Pick<WebhookDeps, 'now'>, input: unknown): Promise<VettedEvent> {
+export function vetInput(c: RouteContext, deps: Pick<WebhookDeps, 'now'>, input: unknown): VettedEvent {
   const event = { requestid: c.get('requestId'), ...parseEvent(input) };
   return vetEvent(event, c.get('principal'), deps.now?.() ?? Date.now());
 }
@@ -89,9 +89,9 @@ async function receive(c: RouteContext, deps: WebhookDeps): Promise<Response> {
     headers['ce-source'] = 'webhook-id';
   }
   const { mode, events } = throttled(deps, principal, () => readEvents(body, headers, mediaTypeOf(c)));
-  if (mode !== 'batch') return c.json(await deliver(deps, await vetInput(c, deps, events[0])), 202);
+  if (mode !== 'batch') return c.json(await deliver(deps, vetInput(c, deps, events[0])), 202);
 
-  const vetted = await eachOf(events, 'none was accepted', (input) => vetInput(c, deps, input));
+  const vetted = await eachOf(events, 'none was accepted', async (input) => vetInput(c, deps, input));
   const items = await eachOf(vetted, 'only those before it were accepted', (event) => deliver(deps, event));
   return c.json({ items }, 202);
 }

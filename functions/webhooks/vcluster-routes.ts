@@ -22,7 +22,7 @@ export const wantsText = (c: RouteContext): boolean => c.req.header('accept') ==
 
 type Clock = Pick<WebhookDeps, 'now'>;
 
-const eventOf = (c: RouteContext, clock: Clock, type: CloudEvent['type'], data: object): Promise<VettedEvent> =>
+const eventOf = (c: RouteContext, clock: Clock, type: CloudEvent['type'], data: object): VettedEvent =>
   vetInput(c, clock, { specversion: '1.0', type, source: '/v1/vcluster/claims', id: crypto.randomUUID(), data });
 
 /** The event that a PUT stands for. It carries only what nodeyard reads of the body. */
@@ -33,7 +33,7 @@ export async function claimEvent(c: RouteContext, clock: Clock): Promise<VettedE
   return eventOf(c, clock, 'dev.nodeyard.vcluster.claim', { ...claim, vcluster });
 }
 
-export const releaseEvent = (c: RouteContext, clock: Clock, uid: string | undefined): Promise<VettedEvent> =>
+export const releaseEvent = (c: RouteContext, clock: Clock, uid: string | undefined): VettedEvent =>
   eventOf(c, clock, 'dev.nodeyard.vcluster.release', { ...claimIn(c), uid });
 
 /** The vCluster webhook at the edge. It queues the event, and cannot wait for the outcome. */
@@ -65,7 +65,7 @@ export function queuedClaimRoutes(deps: WebhookDeps): Route[] {
       access: ['request'],
       query: deleteQuery,
       replies,
-      handle: async (c) => publish(c, await releaseEvent(c, deps, queryOf(c, deleteQuery).uid)),
+      handle: async (c) => publish(c, releaseEvent(c, deps, queryOf(c, deleteQuery).uid)),
     },
   ];
 }

@@ -13,7 +13,7 @@ import { SkippedRequest } from './replay.ts';
 import { claimTitle } from './vcluster-intent.ts';
 
 /** The uid of a claim's Machine, and so the name of the tombstone that keeps the claim deleted. */
-const machineUidOf = async ({ namespace, name, uid }: ClaimRef): Promise<string | undefined> =>
+const machineUidOf = ({ namespace, name, uid }: ClaimRef): string | undefined =>
   uid && derivedUid('vcluster', namespace, name, uid);
 
 const alreadyDeleted = (claim: ClaimRef): SkippedRequest =>
@@ -37,7 +37,7 @@ export async function applyClaim(
   manifest: Manifest,
   options: ApplyOptions,
 ): Promise<Applied> {
-  const uid = await machineUidOf(claim);
+  const uid = machineUidOf(claim);
   async function checkNotDeleted(): Promise<void> {
     if (uid && (await deps.store.get('Tombstone', uid))) throw alreadyDeleted(claim);
   }
@@ -81,7 +81,7 @@ async function writeTombstoneFirst(ports: Ports, uid: string): Promise<boolean> 
 
 /** Deletes the Machine of a claim. With a UID it also stops a request for that claim which is still on its way. */
 export async function releaseClaim(ports: Ports, claim: ClaimRef, options: DeletionOptions): Promise<Deletion> {
-  const uid = await machineUidOf(claim);
+  const uid = machineUidOf(claim);
   async function precondition(row: Row<PublicKind> | undefined): Promise<void> {
     await options.precondition?.(row);
     if (!row || (uid && row.resource.metadata.uid !== uid)) return;

@@ -31,9 +31,9 @@ function withMachineName(event: CloudEvent, uid: string): CloudEvent {
 }
 
 /** Makes every check that needs no Store on an event from `parseEvent`, or throws a `Refusal`. */
-export async function vetEvent(parsed: CloudEvent, principal: Principal, now: number): Promise<VettedEvent> {
+export function vetEvent(parsed: CloudEvent, principal: Principal, now: number): VettedEvent {
   checkEventTime(parsed, now);
-  const uid = await derivedUid('event', principal.name, parsed.source, parsed.id);
+  const uid = derivedUid('event', principal.name, parsed.source, parsed.id);
   const event = withMachineName(parsed, uid);
   const intent = intentOf(event);
   authorize(principal, intent);

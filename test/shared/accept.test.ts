@@ -8,8 +8,8 @@ const at = (second) => ({ time: new Date(Date.UTC(2026, 0, 1, 0, 0, second)).toI
 const request = (name, spec?, attributes?) => event('machine.request', machine(name, spec), attributes);
 const release = (name, attributes?) => event('machine.release', { name }, attributes);
 
-test('a derived uid is the start of the SHA-256 of its parts, shaped as a UUID', async () => {
-  expect(await derivedUid('event', 'admin', '/tests', '1')).toBe('fb554db4-2dda-8bb5-836c-4aa809ecfbfc');
+test('a derived uid is the start of the SHA-256 of its parts, shaped as a UUID', () => {
+  expect(derivedUid('event', 'admin', '/tests', '1')).toBe('fb554db4-2dda-8bb5-836c-4aa809ecfbfc');
 });
 
 test('duplicates of a request, also concurrent ones, make one Machine under one generated name', async () => {

@@ -34,7 +34,7 @@ export async function ensurePod(run: PodRun): Promise<Pending> {
   if (!nodeClass) {
     return { ...again(POLL_MS, `there is no PodNodeClass "${name}". Apply it.`), cause: 'ClassNotFound' };
   }
-  const classHash = await classHashOf(nodeClass);
+  const classHash = classHashOf(nodeClass);
   if (!run.launch.pod) await choosePlace(run, nodeClass, classHash);
   if (intentOf(run).classHash !== classHash)
     throw new Relaunch('the class changed during the launch', { counts: false });

@@ -41,7 +41,7 @@ export function podSizeOf({ spec, size }: Launch): PodSize {
 }
 
 /** Covers all of a class that a running pod cannot take on. */
-export const classHashOf = ({ hostCluster, namespace, image, pod }: PodNodeClassSpec): Promise<string> =>
+export const classHashOf = ({ hostCluster, namespace, image, pod }: PodNodeClassSpec): string =>
   digest({ hostCluster, namespace, image, pod });
 
 /** The pod that the pod-node image needs, with the class's overrides. */

@@ -49,7 +49,7 @@ export function podNodeProvider(deps: PodNodeDeps): Provider<PodState> {
     preview: {
       async isCurrent(run) {
         const nodeClass = (await deps.store.get('PodNodeClass', run.launch.spec.classRef.name))?.resource.spec;
-        return nodeClass && (await classHashOf(nodeClass)) === run.launch.pod?.classHash;
+        return nodeClass && classHashOf(nodeClass) === run.launch.pod?.classHash;
       },
     },
 
@@ -68,7 +68,7 @@ export function podNodeProvider(deps: PodNodeDeps): Provider<PodState> {
       await run.save(showCondition(allocatableCondition(allocatable, podSizeOf(run.launch), { hostname, pod })));
 
       const nodeClass = (await deps.store.get('PodNodeClass', spec.classRef.name))?.resource.spec;
-      if (!nodeClass || (await classHashOf(nodeClass)) === pod.classHash) return undefined;
+      if (!nodeClass || classHashOf(nodeClass) === pod.classHash) return undefined;
       return { reason: 'NodeClassDrift', message: `class "${spec.classRef.name}" changed` };
     },
 
