@@ -5,7 +5,8 @@ import { Hono } from 'hono';
 import { openPorts } from '../../server/ports.ts';
 import { silentLog } from '../support/ports.ts';
 
-const { store } = await openPorts({ dataDir: process.argv[2], log: silentLog });
+const [dataDir, url] = process.argv.slice(2);
+const { store } = await openPorts({ dataDir, redis: url ? { url } : undefined, log: silentLog });
 
 const app = new Hono().post('/v1/machines', async (c) => {
   const resource = { kind: 'Machine', metadata: { name: randomUUID() }, ...(await c.req.json()) };

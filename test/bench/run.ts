@@ -11,7 +11,7 @@ import { silentAgentShare } from './agents.ts';
 import { ansibleBurstMs, ourBurst } from './burst.ts';
 import { fleet } from './fleet.ts';
 import { historyCost } from './history.ts';
-import { bareIngest, ourIngest } from './ingest.ts';
+import { ingest } from './ingest.ts';
 import { coldLaunch, warmLaunch } from './launch.ts';
 import { pendingPod } from './pending-pod.ts';
 import { durations, note, variation } from './stage.ts';
@@ -75,10 +75,7 @@ const sections = {
     return { silentAgentShare: await silentAgentShare() };
   },
 
-  async ingest() {
-    const [bare, ours] = [await bareIngest(), await ourIngest()];
-    return { ingestToBare: ours.perSecond / bare.perSecond, ingestP99Ms: ours.p99Ms, ingest: { bare, ours } };
-  },
+  ingest,
 
   history: historyCost,
 
@@ -96,6 +93,8 @@ const GOALS = {
   burstToAnsible: ['≤', 1 / 3],
   podToBatchWindow: ['≤', 1.2],
   warmToCold: ['≤', 0.2],
+  apiIngestToBare: ['≥', 0.5],
+  apiIngestP99Ms: ['≤', 100],
   ingestToBare: ['≥', 0.5],
   ingestWithHistory: ['≥', 0.9],
   updatesWithHistory: ['≥', 0.9],
@@ -115,7 +114,8 @@ if (chosen.some((name) => !Object.hasOwn(sections, name)))
   throw new Error(`name any of: ${Object.keys(sections).join(', ')}`);
 
 const hasAnsible = () => spawnSync('/usr/bin/python3', ['-c', 'import ansible, proxmoxer, requests']).status === 0;
-if ((chosen.includes('ansible') && !hasAnsible()) || (chosen.includes('burst') && lacksProgram('redis-server')))
+const needsRedis = chosen.includes('burst') || chosen.includes('ingest');
+if ((chosen.includes('ansible') && !hasAnsible()) || (needsRedis && lacksProgram('redis-server')))
   throw new Error('this needs Redis, Ansible and proxmoxer. Install them with: sudo .ci/install debian');
 if (chosen.includes('pod') && lacksControlPlane())
   throw new Error('this needs a Kubernetes control plane. Install it with: sudo .ci/install');
