@@ -47,6 +47,15 @@ describeBackends((settings) => {
     expect((await queue.backlog('Secret')).depth).toBe(1);
   });
 
+  test('concurrent wakes are kept in order too, once for each key', async () => {
+    const queue = await open();
+    await Promise.all(['Machine/b', 'Secret/ns/a', 'Machine/a', 'Machine/b'].map((key) => queue.wake(key)));
+    const worker = work(queue, 1);
+    await worker.drain();
+    expect(worker.keys).toEqual(['Machine/b', 'Machine/a']);
+    expect((await queue.backlog('Secret')).depth).toBe(1);
+  });
+
   test('wakes during a run give exactly one more, after it, even if the run asks for a long delay', async () => {
     const queue = await open();
     const { open: finish, opened } = gate();

@@ -157,6 +157,56 @@ describeBackends((settings) => {
     expect(await store.holder('taken')).toBe('Cordon/a');
   });
 
+  test('concurrent writes are made in order, and one that is refused leaves the others alone', async () => {
+    const store = await open();
+    const old = await store.put(cordonRow('old', ['x']));
+    const results = await Promise.allSettled([
+      store.put(cordonRow('a', ['y'])),
+      store.put(cordonRow('b', ['z']), { put: [cordonRow('a')] }),
+      store.put(cordonRow('c', ['z', 'x'])),
+      store.put(cordonRow('d', ['z']), { unchanged: [['Cordon/a', 0]] }),
+      store.delete('Cordon/old', old.version),
+      store.put(cordonRow('e', ['x', 'z']), { put: [cordonRow('f')], unchanged: [['Cordon/b', 0]] }),
+      store.put(cordonRow('g', ['y'])),
+      store.put(cordonRow('h')),
+    ]);
+    expect(results.map(({ reason }) => reason)).toEqual([
+      undefined,
+      new ConflictError('Cordon/a'),
+      new NameTakenError('x', 'Cordon/old'),
+      new ConflictError('Cordon/a'),
+      undefined,
+      undefined,
+      new NameTakenError('y', 'Cordon/a'),
+      undefined,
+    ]);
+    expect(await store.names('Cordon')).toEqual(['a', 'e', 'f', 'h']);
+    const read = await Promise.all([...'abcdegh'].map((name) => store.get('Cordon', name)));
+    expect(read).toEqual(results.toSpliced(4, 1).map(({ value }) => value));
+    const holders = await Promise.all([...'wxyz'].map((uniqueName) => store.holder(uniqueName)));
+    expect(holders).toEqual([undefined, 'Cordon/e', 'Cordon/a', 'Cordon/e']);
+  });
+
+  test('any writes end the same at once as one after another', async () => {
+    const name = fc.nat(59).map(String);
+    const row = fc.tuple(name, fc.uniqueArray(name, { maxLength: 2 })).map((parts) => cordonRow(...parts));
+    const rows = fc.uniqueArray(row, { minLength: 1, maxLength: 2, selector: (each) => each.resource.metadata.name });
+    const writes = fc.sample(fc.tuple(rows, fc.option(name, { freq: 2 })), { seed: 11, numRuns: 130 });
+    const write = (store, [[first, ...put], absent]) =>
+      store.put(first, { put, unchanged: absent ? [[`Cordon/${absent}`, 0]] : [] }).then(
+        ({ resource }) => resource,
+        (error) => error.constructor,
+      );
+    const content = async (store) => (await store.view('Cordon')).map(({ version: _, ...rest }) => rest);
+    const [together, apart] = [await open(), await open()];
+    expect(await content(together)).toEqual([]);
+    const expected = [];
+    for (const each of writes) expected.push(await write(apart, each));
+    expect(expected).toEqual(expect.arrayContaining([ConflictError, NameTakenError]));
+    expect(await Promise.all(writes.map((each) => write(together, each)))).toEqual(expected);
+    expect(await content(together)).toEqual(await content(apart));
+  });
+
   test('a heartbeat leaves the version alone, and goes with its row', async () => {
     const store = await open();
     const row = await store.put(cordonRow('a'));

@@ -69,6 +69,43 @@ describeBackends((settings) => {
     },
   );
 
+  test('of concurrent requests each gets its own answer, and each id, name and hostname serves once', async () => {
+    const api = await open();
+    const request = (name, spec?, attributes?) => event('machine.request', machine(name, spec), attributes);
+    const groups = {
+      repeats: Array(3).fill(request('repeated')),
+      receipts: Array(3).fill(event('resource.apply', secret('one'))),
+      oneId: ['a', 'b', 'c'].map((name) => request(`id-${name}`, {}, { id: 'same' })),
+      oneHostname: ['a', 'b', 'c'].map((name) => request(`host-${name}`, { hostname: 'same' })),
+      others: [request('x'), request('faulty', { cluster: 'unknown' }), request('y')],
+    };
+    const outcomes = async (events) =>
+      (await Promise.all(events.map(api.send))).map(({ result, status }) => result ?? status).sort();
+    expect(await Promise.all(Object.values(groups).map(outcomes))).toEqual([
+      ['created', 'duplicate', 'duplicate'],
+      ['created', 'duplicate', 'duplicate'],
+      [422, 422, 'created'],
+      [409, 409, 'created'],
+      [422, 'created', 'created'],
+    ]);
+    const names = await api.deps.store.names('Machine');
+    expect(names.map((name) => name.split('-')[0])).toEqual(['host', 'id', 'repeated', 'x', 'y']);
+    expect(await api.deps.store.names('Receipt')).toHaveLength(1);
+  });
+
+  test('no request is answered before its write has been made', async () => {
+    const api = await open();
+    const { put } = api.deps.store;
+    const written = new Set();
+    vi.spyOn(api.deps.store, 'put').mockImplementation(async (...args) => {
+      const row = await put(...args);
+      written.add(`Machine/${row.resource.metadata.name}`);
+      return row;
+    });
+    const isWritten = async () => written.has((await api.send(event('machine.request', machine(undefined)))).key);
+    expect(await Promise.all(Array.from({ length: 60 }, isWritten))).toEqual(Array(60).fill(true));
+  });
+
   /** Runs `meanwhile` between the checks of `stalled` and its write. */
   function stall({ deps }, stalled, meanwhile) {
     const { put } = deps.store;

@@ -71,15 +71,16 @@ describe.skipIf(lacksProgram('redis-server')).each([
     await expect.poll(() => runs.filter((key) => key === 'Cordon/polling').length).toBeGreaterThan(2);
   });
 
-  test('a write whose reply is lost fails as unavailable, and is not sent again', async () => {
+  test('writes whose reply is lost fail as unavailable, and are not sent again', async () => {
     const redis = await startRedis({ cluster });
     onTestFinished(redis.stop);
     const proxy = await replyLosingProxy(redis.port, 'lost-reply');
     if (cluster) await redis.command('config', 'set', 'cluster-announce-port', String(proxy.port));
     const { store } = await openForTest(freshSettings({ ...redis, url: `redis://127.0.0.1:${proxy.port}` }));
     await store.put(cordonRow('a'));
-    await expect(store.put(cordonRow('lost-reply'))).rejects.toThrow(StoreUnavailableError);
-    expect(await eventually(() => store.names('Cordon'))).toEqual(['a', 'lost-reply']);
+    const lost = (name) => expect(store.put(cordonRow(name))).rejects.toThrow(StoreUnavailableError);
+    await Promise.all([lost('b'), lost('lost-reply')]);
+    expect(await eventually(() => store.names('Cordon'))).toEqual(['a', 'b', 'lost-reply']);
     expect(proxy.sent()).toBe(1);
   });
 });
@@ -98,9 +99,10 @@ describe.skipIf(lacksProgram('redis-server'))('Redis', () => {
     const { redis, store } = await start();
     const row = await store.put(cordonRow('a'));
     await redis.command('config', 'set', 'maxmemory', '1');
-    await expect(store.put(cordonRow('b', ['x']))).rejects.toThrow(/is unavailable: OOM/);
+    const refused = () => expect(store.put(cordonRow('b', ['x']))).rejects.toThrow(/is unavailable: OOM/);
+    await refused();
+    await Promise.all([refused(), store.delete('Cordon/a', row.version)]);
     expect(await store.holder('x')).toBeUndefined();
-    await store.delete('Cordon/a', row.version);
     expect(await store.names('Cordon')).toEqual([]);
   });
 });
