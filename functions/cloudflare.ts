@@ -55,7 +55,11 @@ function misconfigured(error: unknown): Response {
 export default {
   fetch: (request: Request, env: Environment): Promise<Response> =>
     withEdge(env, ({ principals }, send) =>
-      createWebhooks({ principals, log, publish: ({ event, principal }) => send({ event, sender: principal.name }) }).fetch(request),
+      createWebhooks({
+        principals,
+        log,
+        publish: ({ event, principal }) => send({ event, sender: principal.name }),
+      }).fetch(request),
     ).catch(misconfigured),
 
   scheduled({ scheduledTime }: { scheduledTime: number }, env: Environment): Promise<void> {

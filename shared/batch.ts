@@ -10,10 +10,7 @@ export interface Batcher<Item, Result> {
 }
 
 /** Collects the items of one turn of the event loop for one call of `run`. A batch that has `limit` goes at once. */
-export function batched<Item, Result>(
-  run: Run<Item, Result>,
-  limit = Number.POSITIVE_INFINITY,
-): Batcher<Item, Result> {
+export function batched<Item, Result>(run: Run<Item, Result>, limit = Number.POSITIVE_INFINITY): Batcher<Item, Result> {
   const waiting: { item: Item; resolve(result: Result): void; reject(error: unknown): void }[] = [];
 
   async function flush(): Promise<void> {

@@ -52,7 +52,8 @@ export async function deliver(deps: WebhookDeps, vetted: VettedEvent): Promise<A
   const { event, intent } = vetted;
   const { result = 'queued', reason } = (await deps.publish(vetted)) ?? {};
   // The edge has no Store, so these are only what the event's own manifest shows.
-  const warnings = intent.verb === 'apply' ? await joinWarningsAmong([withJoinAsWritten(intent.manifest, event.data)]) : [];
+  const warnings =
+    intent.verb === 'apply' ? await joinWarningsAmong([withJoinAsWritten(intent.manifest, event.data)]) : [];
   return { id: event.id, key: eventKey(event), result, reason, ...(warnings.length > 0 && { warnings }) };
 }
 

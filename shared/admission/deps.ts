@@ -35,7 +35,8 @@ export async function withRegions(deps: AdmissionDeps, ...manifests: Manifest[])
 /** Adds the Clusters to those of the configuration. One that is being deleted takes nothing new. */
 export async function withClusters(deps: AdmissionDeps, subject: Resource): Promise<AdmissionDeps> {
   // This spares most requests for a Machine a read.
-  if (subject.kind === 'Machine' && (!subject.spec.cluster || deps.clusters.includes(subject.spec.cluster))) return deps;
+  if (subject.kind === 'Machine' && (!subject.spec.cluster || deps.clusters.includes(subject.spec.cluster)))
+    return deps;
   const names = (await deps.store.view('Cluster')).flatMap(({ resource: { metadata } }) =>
     metadata.deletionTimestamp ? [] : metadata.name,
   );

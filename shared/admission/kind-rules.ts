@@ -63,5 +63,8 @@ export function rulesFor<K extends PublicKind>(kind: K): KindRules<K> {
   const rules = RULES[kind];
   const { check } = rules;
   if (!check) return rules;
-  return { ...rules, check: async (deps, draft, before) => check(await withClusters(deps, draft.resource), draft, before) };
+  return {
+    ...rules,
+    check: async (deps, draft, before) => check(await withClusters(deps, draft.resource), draft, before),
+  };
 }

@@ -58,7 +58,8 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
 
   async function wake(key: Key): Promise<void> {
     const { kind } = splitKey(key);
-    const batcher = wakes.get(kind) ?? batched((keys: Key[]) => queueOf(kind).addBulk(keys.map(jobFor)), WAKES_PER_BATCH);
+    const batcher =
+      wakes.get(kind) ?? batched((keys: Key[]) => queueOf(kind).addBulk(keys.map(jobFor)), WAKES_PER_BATCH);
     wakes.set(kind, batcher);
     await inTurn(batcher.add, key).catch(server.unavailable);
   }

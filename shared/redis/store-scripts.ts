@@ -67,10 +67,7 @@ local function write(key, body)
 end`;
 
 type WriteReply =
-  | ['done', versions: string[]]
-  | ['conflict', Key]
-  | ['taken', claim: string, holder: Key]
-  | ['failed', reason: string];
+  ['done', versions: string[]] | ['conflict', Key] | ['taken', claim: string, holder: Key] | ['failed', reason: string];
 
 export const scripts = {
   exists: script<number>(`${NAMES} return redis.call('EXISTS', meta)`),

@@ -26,7 +26,13 @@ const WAYS = {
 };
 
 async function fire(target: string[], seconds: number) {
-  const request = ['-m', 'POST', '-b', body, ...headers(`authorization=Bearer ${TOKEN}`, 'content-type=application/json')];
+  const request = [
+    '-m',
+    'POST',
+    '-b',
+    body,
+    ...headers(`authorization=Bearer ${TOKEN}`, 'content-type=application/json'),
+  ];
   const flags = [autocannon, '--json', '-c', '50', '-d', `${seconds}`, ...request, ...target];
   const result = JSON.parse((await promisify(execFile)(process.execPath, flags)).stdout);
   if (result.non2xx + result.errors > 0) throw new Error(`${result.non2xx} refusals and ${result.errors} errors`);
