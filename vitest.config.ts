@@ -22,6 +22,7 @@ const LONG = [
   'test/workers/providers/proxmox/bake/bakes.test.ts',
   'test/workers/providers/proxmox/{light-guest,policies}.test.ts',
   'test/workers/providers/proxmox/migration/{drain,nodes}.test.ts',
+  'test/workers/providers/proxmox/standby/standbys.test.ts',
   'test/workers/providers/proxmox/template/{stale-state,templates}.test.ts',
   'test/workers/vcluster/platform.test.ts',
 ];

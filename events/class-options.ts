@@ -1,6 +1,6 @@
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
-import { joinMode } from './machine.ts';
+import { joinMode, type MachineFields, machineFields } from './machine.ts';
 import { proxmoxName } from './names.ts';
 import { MiB } from './quantity.ts';
 import { listedWords, quoted, text } from './text.ts';
@@ -30,6 +30,18 @@ const addressList = text(MiB)
     ),
   );
 
+const sizeFields = machineFields.pick({ instanceType: true, resources: true });
+
+/** An instance type, or resources as in `cpu=2,memory=4Gi`. */
+const warmSize = text(256).transform((size, context): Pick<MachineFields, 'instanceType' | 'resources'> => {
+  const pairs = size.split(',').flatMap((pair) => (pair.trim() ? [pair.split('=').map((word) => word.trim())] : []));
+  const resources = Object.fromEntries(pairs.map(([key, ...value]) => [key, value.join('=')]));
+  const { data } = sizeFields.safeParse(size.includes('=') ? { resources } : { instanceType: size.trim() });
+  if (data && (data.instanceType || Object.keys(resources).length === pairs.length)) return data;
+  context.addIssue('give an instance type, or resources such as "cpu=2,memory=4Gi" or "cpu=2,memory=4Gi,disk=40Gi"');
+  return z.NEVER;
+});
+
 export const JOIN_ANNOTATION = 'nodeyard.dev/join';
 
 /** The option that a class of any kind takes: the default join of its Machines. */
@@ -43,6 +55,8 @@ const options = {
     .transform(Number)
     .default(0),
   'nodeyard.dev/bake': z.enum(['true', 'false']).default('false'),
+  'nodeyard.dev/warm-state': z.enum(['stopped', 'running']).default('stopped'),
+  'nodeyard.dev/warm-size': warmSize.optional(),
   'nodeyard.dev/iso-storage': proxmoxName.optional(),
   'nodeyard.dev/address-ranges': addressList.default([]),
   'nodeyard.dev/address-exclude': addressList.default([]),
@@ -68,6 +82,8 @@ export function classOptions(annotations: Record<string, string> = {}) {
     clone: given['nodeyard.dev/clone'],
     warm: given['nodeyard.dev/warm'],
     bake: given['nodeyard.dev/bake'] === 'true',
+    warmState: given['nodeyard.dev/warm-state'],
+    warmSize: given['nodeyard.dev/warm-size'],
     isoStorage: given['nodeyard.dev/iso-storage'],
     addressRanges: given['nodeyard.dev/address-ranges'],
     addressExclude: given['nodeyard.dev/address-exclude'],

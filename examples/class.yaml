@@ -6,6 +6,7 @@ metadata:
   annotations:
     nodeyard.dev/clone: full
     # nodeyard.dev/warm: "2"
+    # nodeyard.dev/warm-state: running
     # nodeyard.dev/address-ranges: 192.0.2.100-192.0.2.199
 spec:
   instanceTemplateRef: { kind: ProxmoxTemplate, name: ubuntu-noble }

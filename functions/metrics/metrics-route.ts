@@ -33,6 +33,16 @@ async function machines({ store, now }: Ports): Promise<Reading[]> {
   ];
 }
 
+async function standbys({ store }: Ports): Promise<Reading[]> {
+  const waiting = (await store.view('Machine')).flatMap(({ resource: { spec, status }, private: state }) =>
+    state.standby && status.phase === 'Warm' ? spec.classRef.name : [],
+  );
+  const classes = (await store.view('ProxmoxNodeClass')).flatMap(({ resource: { metadata, status } }) =>
+    conditionOf(status, 'StandbysUsable') ? metadata.name : [],
+  );
+  return [{ name: 'standbys', help: 'Standbys that can be taken over.', series: countBy('class', classes, waiting) }];
+}
+
 async function clusters({ store }: Ports): Promise<Reading[]> {
   const all = (await store.view('Cluster')).map(({ resource }) => resource);
   const each = (value: (cluster: (typeof all)[number]) => number | undefined): Reading['series'] =>
@@ -90,11 +100,12 @@ async function hosts({ store }: Ports): Promise<Reading[]> {
     ['host_used_vcpus', 'usedCpu', 'The vCPUs that guests have.'],
     ['host_capacity_memory_bytes', 'memory', 'The memory that placement may give out.'],
     ['host_used_memory_bytes', 'usedMemory', 'The memory that guests have.'],
+    ['host_standby_memory_bytes', 'standbyMemory', 'The part of that memory which standbys would give up.'],
   ] as const;
   return gauges.map(([name, field, help]) => ({
     name,
     help,
-    series: all.map((host) => [{ region: host.region, host: host.name }, Number(host[field])]),
+    series: all.map((host) => [{ region: host.region, host: host.name }, Number(host[field] ?? 0)]),
   }));
 }
 
@@ -115,7 +126,8 @@ async function sweeps({ store }: Ports): Promise<Reading[]> {
 
 /** What the Store holds, counted. */
 async function takeCensus(ports: Ports, destinations: string[]): Promise<Reading[]> {
-  const counted = await Promise.all([machines, clusters, bakes, boards, hosts, sweeps].map((count) => count(ports)));
+  const counts = [machines, standbys, clusters, bakes, boards, hosts, sweeps];
+  const counted = await Promise.all(counts.map((count) => count(ports)));
   const waiting = (await ports.store.names('Callback')).map((name) => name.slice(0, name.indexOf('/')));
   const series = countBy('destination', destinations, waiting);
   return [...counted.flat(), { name: 'callbacks_waiting', help: 'Callbacks that are not yet delivered.', series }];

@@ -28,6 +28,10 @@ export interface SimulatedGuestOptions {
   onStatus?(vm: BootedVm, status: GuestStatus): void;
 }
 
+/** A seed with this file makes the guest wait for another, under this hostname. */
+const STANDBY_FILE = 'standby';
+const STANDBY_HOSTNAME = 'nodeyard-standby';
+
 /** Guests for the Proxmox simulator that do what their seed ISO says, and nothing else. */
 export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFactory {
   const diskOf = persistentDisks(options.diskFolder);
@@ -42,26 +46,39 @@ export function simulatedGuests(options: SimulatedGuestOptions = {}): GuestFacto
     }
 
     const bakedName = bakes.run(vm, seedIn(vm.seedIso));
-    const guest = bootGuest({
-      files: seedIn(vm.seedIso),
-      hostname: vm.name,
-      cpus: vm.cpus,
-      memoryBytes: vm.memoryBytes,
-      systemUUID: vm.uuid,
-      kubeletVersion: bakes.kubeletOf(vm) ?? options.imageKubelet?.(vm),
-      addresses: bringUpNetwork,
-      disk: diskOf(vm),
-      cluster: options.cluster,
-      bootMs: options.bootMs,
-      heartbeatMs: options.heartbeatMs,
-      onStatus: (status) => options.onStatus?.(vm, status),
-    });
-    options.onBoot?.(vm, guest);
+    let isStandby = false;
+    function boot(files: SeedFiles | undefined, bootMs: number | undefined): RunningGuest {
+      isStandby = Boolean(files?.has(STANDBY_FILE));
+      const booted = bootGuest({
+        files,
+        hostname: vm.name,
+        cpus: vm.cpus,
+        memoryBytes: vm.memoryBytes,
+        systemUUID: vm.uuid,
+        kubeletVersion: bakes.kubeletOf(vm) ?? options.imageKubelet?.(vm),
+        addresses: bringUpNetwork,
+        disk: diskOf(vm),
+        cluster: options.cluster,
+        bootMs,
+        heartbeatMs: options.heartbeatMs,
+        onStatus: (status) => options.onStatus?.(vm, status),
+      });
+      options.onBoot?.(vm, booted);
+      return booted;
+    }
+    let guest = boot(seedIn(vm.seedIso), options.bootMs);
+    const isWaiting = (): boolean => isStandby && guest.status().state === 'idle';
 
     return {
-      stop: guest.stop,
+      stop: () => guest.stop(),
+      async insertSeed(iso) {
+        // Only a standby looks at its drive again. It has booted, so it applies the seed at once.
+        const files = isWaiting() ? seedIn(iso) : undefined;
+        if (files) guest = boot(files, 0);
+      },
       agentReady: async () => !['booting', 'stopped'].includes(guest.status().state),
-      hostName: async () => bakedName ?? guest.disk.text(HOSTNAME_FILE)?.trim() ?? vm.name,
+      hostName: async () =>
+        isWaiting() ? STANDBY_HOSTNAME : (bakedName ?? guest.disk.text(HOSTNAME_FILE)?.trim() ?? vm.name),
       interfaces: async () => interfaces,
       async exec(words, input) {
         const command = words[0] === 'env' ? words.slice(1) : words;

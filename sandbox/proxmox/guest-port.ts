@@ -56,6 +56,8 @@ export interface Guest {
   shutDown?(): Promise<boolean>;
   /** Called when the ISO in the running VM's CD-ROM drive is taken out. */
   ejectSeed?(): Promise<void>;
+  /** Called when another ISO is put into the running VM's CD-ROM drive. */
+  insertSeed?(iso: Uint8Array): Promise<void>;
   agentReady(): Promise<boolean>;
   /** The name that the kernel has now, which need not be the one on the disk. */
   hostName(): Promise<string>;

@@ -1,5 +1,6 @@
 import { Counter, Histogram, type Registry } from 'prom-client';
 import type { MachineStatus, Stage } from '../../events/machine.ts';
+import { conditionOf } from '../conditions.ts';
 
 type Timeline = NonNullable<MachineStatus['timeline']>;
 
@@ -42,9 +43,20 @@ export function meterStages(registry: Registry): StageObserver {
     registers,
   });
   const failures = new Counter({ name: 'nodeyard_machine_failures_total', help: 'Machines that failed.', registers });
+  const fromStandby = new Counter({
+    name: 'nodeyard_standby_launches_total',
+    help: 'Launches of classes that have standbys, by TakenOver or the reason for a cold launch.',
+    labelNames: ['reason'],
+    registers,
+  });
+  fromStandby.inc({ reason: 'TakenOver' }, 0);
   for (const stage of [...LAUNCH, 'drain']) stages.zero({ stage });
 
-  return (before, { timeline = [] }) => {
+  return (before, after) => {
+    const { timeline = [] } = after;
+    const origin = conditionOf(after, 'FromStandby');
+    if (origin && conditionOf(after, 'Launched') && !conditionOf(before, 'Launched'))
+      fromStandby.inc({ reason: origin.reason });
     const last = before.timeline?.at(-1);
     const known = timeline.findLastIndex(({ stage, at }) => stage === last?.stage && at === last.at);
     for (const [index, entry] of timeline.entries()) {

@@ -15,12 +15,14 @@ const OBSTACLES = new Set([
   'PodSecurity',
 ]);
 /** Any other reason of a Pending Machine says why there is no place for it. */
-const IN_LINE = new Set(['Queued', 'Conflict', 'Leftover']);
+const IN_LINE = new Set(['Queued', 'Conflict', 'Leftover', 'MakingRoom']);
 
 /** Whether a Machine is unlikely to get on without help. The dashboard and the metrics agree on this. */
 export function isStuck({ phase = 'Pending', reason, deadline, timeline }: MachineStatus, now: number): boolean {
   // Both last for as long as they take, and somebody has asked for them.
   if (reason === 'StoppedForMaintenance' || reason === 'Migrating') return false;
+  // A standby is made only from room that is left over.
+  if (reason === 'WaitingForRoom') return false;
   if (phase === 'Failed' || (phase === 'NotReady' && reason !== 'Rebooting')) return true;
   if (reason && (OBSTACLES.has(reason) || (phase === 'Pending' && !IN_LINE.has(reason)))) return true;
   if (phase === 'Ready' || phase === 'Warm' || phase === 'Baked') return false;

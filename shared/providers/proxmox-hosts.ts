@@ -23,9 +23,14 @@ export const largestVm = ({ cpu, threads = cpu, memory, physicalMemory = memory 
   memory: physicalMemory,
 });
 
-/** Why a new VM cannot go on a host, if it cannot. `freed` is what the VM that it replaces has there. */
+/** The host as it is if none of its standbys gives way. */
+export const keepingStandbys = (host: HostReport): HostReport => ({ ...host, standbyCpu: 0, standbyMemory: 0 });
+
+/** Why a new VM cannot go on a host, even in place of standbys. `freed` is what the VM that it replaces has there. */
 export function shortfall(host: HostReport, demand: Demand, freed: Demand = { cpu: 0, memory: 0 }): string | undefined {
-  const { name, online, haState, threads, cpu, memory, physicalMemory, usedCpu, usedMemory } = host;
+  const { name, online, haState, threads, cpu, memory, physicalMemory } = host;
+  const usedCpu = host.usedCpu - (host.standbyCpu ?? 0);
+  const usedMemory = host.usedMemory - (host.standbyMemory ?? 0);
   if (haState) return HA_STATES[haState];
   if (online && threads === 0) return `hides its CPUs and memory until nodeyard has Sys.Audit on /nodes/${name}`;
   if (threads && demand.cpu > threads) return `has ${threads} threads, and Proxmox starts no VM with more vCPUs`;

@@ -114,11 +114,13 @@ export const proxmoxRules: ProviderRules = {
   nouns: { vmid: 'VMID', address: 'the address' },
   uniqueNames({ vm }) {
     if (!vm) return [];
-    const addresses = vm.nics.flatMap(({ ip, ip6 }) => [ip, ip6]);
+    const addresses = vm.nics.flatMap(({ ip, ip6 }) => [ip, ip6]).flatMap((ip) => (ip?.includes('/') ? ip : []));
+    const own = addresses.map((address) => uniqueAddress(address, vm.region));
+    const inherited = (vm.standby?.addresses ?? []).map((address) => uniqueAddress(address, vm.region));
     return [
-      // A warm VM's record holds the VMID until the hand-over is complete.
+      // A warm VM's record holds the VMID, and a standby's its addresses, until the hand-over is complete.
       vm.warm ? `warm:${vm.warm.uid}` : uniqueVmid(vm.region, vm.vmid),
-      ...addresses.flatMap((address) => (address?.includes('/') ? uniqueAddress(address, vm.region) : [])),
+      ...(vm.warm ? own.filter((name) => !inherited.includes(name)) : [...own, ...inherited]),
       ...(vm.slot ? [`slot:${vm.slot}`] : []),
     ];
   },

@@ -31,6 +31,8 @@ export interface MachineState {
   expiry?: { notice: Wait; isOver: boolean } | undefined;
   /** The terms of `metadata.action`. */
   action?: ActionTerms;
+  /** For a warm Machine whose instance runs while it waits: what it has installed. */
+  standby?: (NodeSoftware & { sandboxImage?: string | undefined }) | undefined;
   /** The id of the last callback that was stored. */
   announced?: string;
   /** For a bake: what it installs. */
@@ -167,6 +169,8 @@ export interface ProxmoxMachineState {
     failures: number;
     classGeneration: number;
   };
+  /** For a standby that has lacked room: since when there has been some. */
+  roomSince?: number | undefined;
 }
 
 export interface ProxmoxLaunchState {
@@ -321,6 +325,11 @@ export interface VmIntent {
   uuid: string;
   /** The warm VM that this launch takes over, until its marker is rewritten. */
   warm?: { name: string; uid: string; launch: string };
+  /**
+   * What the standby that this launch takes over has of its own, until the launch's seed is removed. The guest keeps
+   * its addresses until it has read that seed.
+   */
+  standby?: { iso: { volid: string; host: string }; addresses: string[] } | undefined;
   wantsSlot?: boolean;
   slot?: string;
   /** When a storage lock last timed out; placement gives out fewer slots for a while. */

@@ -39,6 +39,8 @@ export const hostReport = z.object({
   memory: z.number(),
   usedCpu: z.number(),
   usedMemory: z.number(),
+  standbyCpu: z.number().optional().describe('The part of usedCpu that running standbys would give up'),
+  standbyMemory: z.number().optional().describe('The part of usedMemory that running standbys would give up'),
   machines: z.int(),
   url: z.string().optional().describe("Of its region's web interface"),
 });

@@ -1,5 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import type { PublicKind } from '../../events/resources.ts';
+import { writeIso } from '../../workers/bootstrap/cloud-init/iso.ts';
 import { optionsOfBase } from '../../workers/providers/proxmox/bake/seal.ts';
 import { examineVm } from '../../workers/providers/proxmox/vm/examine.ts';
 import { guestAgentOf, isSilence } from '../../workers/providers/proxmox/vm/guest-agent.ts';
@@ -260,6 +261,37 @@ describe('a running Machine', () => {
       ipconfig0: 'ip=dhcp',
       template: '1',
     });
+  });
+
+  test('takes another disc, name and disk size at once, as a standby does, but no other SMBIOS data', async () => {
+    await applyClass({}, LINKED);
+    const { name, uid, vmid } = await launch('standby', SEEDED);
+    const { client } = (await workOnVm(rig.own, rig.host, vmid)).region;
+    const [{ pid }, before] = [await statusOf(vmid), await configOf(vmid)];
+    const other = `${rig.isoStorage}:iso/${named('other')}.iso`;
+    const upid = await client.upload(rig.host, rig.isoStorage, `${named('other')}.iso`, writeIso({ 'meta-data': '' }));
+    undo.push(() => proxmox.change('DELETE', `/nodes/${rig.host}/storage/${rig.isoStorage}/content/${other}`));
+    await client.waitForTask(upid, { timeoutMs: 60_000, isUrgent: true });
+    const pending = async () =>
+      (await proxmox.get(`${pathOf(vmid)}/pending`)).flatMap((row) => ('pending' in row || row.delete ? row.key : []));
+
+    await proxmox.change('PUT', `${pathOf(vmid)}/resize`, { disk: 'scsi0', size: '5G' });
+    const changes = { name: named('taken'), onboot: 1, nameserver: '192.0.2.53', ipconfig0: 'ip=192.0.2.21/24' };
+    await client.request('PUT', `${pathOf(vmid)}/config`, { ...changes, ide2: `${other},media=cdrom` });
+    expect(await proxmox.get(`${pathOf(vmid)}/config`, { current: 1 })).toMatchObject({
+      ...changes,
+      ide2: expect.stringContaining(other),
+      boot: before.boot,
+    });
+    expect(await statusOf(vmid)).toMatchObject({ pid, name: named('taken'), maxdisk: 5 * 2 ** 30 });
+    expect(await pending()).toEqual([]);
+    expect(await volumesLike(uid)).toHaveLength(1);
+
+    await client.request('PUT', `${pathOf(vmid)}/config`, {
+      name,
+      smbios1: before.smbios1.replace(/serial=[^,]+/, 'serial=eA=='),
+    });
+    expect(await pending()).toEqual(['smbios1']);
   });
 
   test('is replaced by a new VM, and nothing stays of the old one', async () => {

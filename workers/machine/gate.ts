@@ -134,6 +134,7 @@ export async function confirmFailure(run: MachineRun, reason: string): Promise<v
   if (reason === 'InstanceGone') throw new CalledOff('its instance is there after all');
   // A bake serves nobody while it runs.
   if (found.problem || isBake(run.machine)) return;
+  if (reason === 'StandbyTimeout' && (await run.provider.askStandby?.(run, true)) !== 'waits') return;
 
   if (!startedAt || !['JoinTimeout', 'AgentTimeout'].includes(reason)) throw new CalledOff('its instance runs', hasRun);
   const answer = reason === 'AgentTimeout' ? await run.provider.askGuest?.(run) : 'silent';

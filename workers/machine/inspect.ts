@@ -33,19 +33,3 @@ function hasLostItsNode(run: MachineRun): boolean {
   const node = nodes?.get(run.launch.hostname);
   return Boolean(nodes?.synced()) && !(node && isNodeReady(node));
 }
-
-/** Keeps a warm Machine's status while its instance waits to be taken over. */
-export async function standBy(run: MachineRun): Promise<Outcome> {
-  const found = await run.provider.inspect(run);
-  if (found.state === 'absent') throw new MachineFailure('InstanceGone', found.message);
-  if (found.state === 'unknown') return waitUnseen(run, found.message);
-  await run.save(
-    showProgress({
-      phase: 'Warm',
-      stage: 'warm',
-      reason: 'Warm',
-      message: 'cloned and stopped, for the next Machine of its class',
-    }),
-  );
-  return undefined;
-}

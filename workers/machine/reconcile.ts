@@ -17,7 +17,7 @@ import { expire } from './expiry.ts';
 import { settleFailure } from './failure.ts';
 import { CalledOff } from './gate.ts';
 import { initialize } from './initialize.ts';
-import { inspect, standBy } from './inspect.ts';
+import { inspect } from './inspect.ts';
 import { launch, launchTimeout, schedule } from './launch.ts';
 import { move } from './move.ts';
 import { sameCluster } from './node.ts';
@@ -25,6 +25,7 @@ import { reboot } from './reboot.ts';
 import { register } from './register.ts';
 import { beginRun, type ControlPlane, type MachineRun, type Owner, type RunDeps, waitUnseen } from './run.ts';
 import { unseed } from './seed.ts';
+import { standBy } from './stand-by.ts';
 import { drainAndTerminate } from './terminate.ts';
 import { update } from './update.ts';
 

@@ -11,7 +11,10 @@ import { again, type Outcome } from '../../shared/queue/queue.ts';
 import type { BakeRecipe } from '../../shared/store/machine-state.ts';
 import { StoreUnavailableError } from '../../shared/store/store.ts';
 import { bakeSeed } from '../bootstrap/bake.ts';
+import { installSettings } from '../bootstrap/cloud-init/install.ts';
 import { joinMode, SeedError, type SeedFiles, type SeedInput } from '../bootstrap/cloud-init/seed-input.ts';
+import { standbySeed } from '../bootstrap/cloud-init/standby.ts';
+import { parseVersion } from '../bootstrap/join/method.ts';
 import { JOIN_METHODS, joinMismatch, methodOf } from '../bootstrap/join/methods.ts';
 import { previewSeeds } from '../bootstrap/preview.ts';
 import { secretsOfSeed } from '../bootstrap/redaction.ts';
@@ -37,6 +40,13 @@ export async function prepareSeed(run: MachineRun, target: SeedTarget): Promise<
   const { deps } = run;
   const { userData } = run.state;
   const { id, spec, hostname, size } = run.launch;
+  const { standby } = run.state;
+  if (standby) {
+    // One from a bake installs nothing, so it need not know the mirrors, whose URLs may hold passwords.
+    const install = run.status.bake ? installSettings.parse({ sandboxImage: standby.sandboxImage }) : deps.install;
+    const input = { ...target, templates: {}, values: {}, spec, hostname, size, nodeLabels: {}, install };
+    return standbySeed({ ...input, className: spec.classRef.name }, parseVersion(standby.version));
+  }
   const cluster = run.cluster;
   const classJoin = joinOfClass((await deps.store.get(spec.classRef.kind, spec.classRef.name))?.resource);
   const controlPlane = await run.controlPlane?.seed(run);

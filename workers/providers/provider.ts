@@ -36,6 +36,8 @@ export interface Provider<S extends ProviderState = ProviderState> {
    * The provider passes on a routine question only as often as its hosts can afford.
    */
   askGuest?(run: ProviderRun<S>, isRoutine?: boolean): Promise<string[] | 'silent' | 'unasked'>;
+  /** Whether a standby's guest says that it can be taken over. `isFinal`: ask now, whatever that costs. */
+  askStandby?(run: ProviderRun<S>, isFinal: boolean): Promise<'waits' | 'busy' | 'silent' | 'unasked'>;
   /** Looks into a guest that did not join, for a bounded time. What it could not read is left out. */
   examine?(run: ProviderRun<S>, wanted: Examination): Promise<GuestReport>;
   /** Makes the changes that need no reboot, and says whether the instance has drifted from its class. */

@@ -32,7 +32,7 @@ export interface Draft<S extends ProviderState = ProviderState> {
   readonly machine: { readonly metadata: Readonly<Machine['metadata']>; readonly spec: Readonly<Machine['spec']> };
   readonly status: MachineStatus;
   readonly state: S['machine'] &
-    Pick<MachineState, 'userData' | 'wait' | 'adopted'> & { readonly launch?: ProviderLaunch<S> };
+    Pick<MachineState, 'userData' | 'wait' | 'adopted' | 'standby'> & { readonly launch?: ProviderLaunch<S> };
   /** Throws if there is none. */
   readonly launch: ProviderLaunch<S>;
 }
@@ -94,6 +94,10 @@ export function draftOf(row: Row<'Machine'>, now: number): MachineDraft {
 /** A warm Machine belongs to its class. Its instance is made ahead, and waits for another Machine to take it over. */
 export const isWarm = ({ metadata, spec }: Draft['machine']): boolean =>
   metadata.owner?.kind === spec.classRef.kind && !isBake({ metadata });
+
+/** A warm Machine that is no standby. Its instance is not started, so it takes only disk space. */
+export const isStoppedWarm = ({ machine, state }: Pick<Draft, 'machine' | 'state'>): boolean =>
+  isWarm(machine) && !state.standby;
 
 export interface Progress {
   phase?: Phase;

@@ -94,7 +94,11 @@ async function applyValue(actor: Actor, vm: Vm, key: string, value: string | nul
     await retireDrive(actor, vm, parseDrive(key, old), force);
   }
   patchConfig(actor, vm, { [key]: value });
-  if (holdsIso(key, old) && !holdsIso(key, value)) await actor.cluster.guests.get(vm.vmid)?.guest.ejectSeed?.();
+  const guest = actor.cluster.guests.get(vm.vmid)?.guest;
+  if (holdsIso(key, old) && !holdsIso(key, value)) await guest?.ejectSeed?.();
+  const disc = value && holdsIso(key, value) ? parseDrive(key, value).file : undefined;
+  const bytes = disc && disc !== parseDrive(key, old ?? '').file && findVolume(actor.cluster, vm.host, disc)?.bytes;
+  if (bytes) await guest?.insertSeed?.(bytes);
 }
 
 function holdsIso(key: string, value: string | null | undefined): boolean {

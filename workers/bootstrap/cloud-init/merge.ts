@@ -39,6 +39,16 @@ function read(part: UserText, expressions: Expressions): Mapping {
 /** Whether this cloud-config has the top-level key. */
 export const setsKey = (part: UserText, key: string): boolean => read(part, new Map()).has(key);
 
+/** The top-level keys of user-data. Undefined if it is no cloud-config, or none that can be read. */
+export function keysOfCloudConfig(part: UserText): string[] | undefined {
+  try {
+    return isCloudConfig(part) ? read(part, new Map()).items.map(({ key }) => String(key)) : undefined;
+  } catch (error) {
+    if (error instanceof SeedError) return undefined;
+    throw error;
+  }
+}
+
 /** One cloud-config of all parts, in which a later part adds to or overrides an earlier one. */
 export function mergeCloudConfig(parts: (UserText | CloudConfig)[]): string {
   const expressions: Expressions = new Map();

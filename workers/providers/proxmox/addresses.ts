@@ -61,6 +61,20 @@ export function addressAllocator(isUsed: (address: string) => boolean): Allocato
   };
 }
 
+/** Gives the first of `addresses` that the pool allows, whoever has it, and only then asks `allocate`. */
+export const preferring =
+  (addresses: string[], allocate: Allocator): Allocator =>
+  (pool) => {
+    const { bits } = parseCidr(pool.cidr);
+    const spans = (pool.ranges ?? []).map(parseEntry).filter((span) => span.bits === bits);
+    const ranges = addresses.filter((address) => {
+      const host = parseHost(address);
+      const isInside = ({ first, last }: Span): boolean => first <= host.value && host.value <= last;
+      return host.bits === bits && (spans.length === 0 || spans.some(isInside));
+    });
+    return (ranges.length > 0 && addressAllocator(() => false)({ ...pool, ranges })) || allocate(pool);
+  };
+
 /** Whether this is a CIDR with no host bits set, which declares a pool. False for `dhcp`, `auto` and single hosts. */
 export function isNetworkAddress(cidr: string): boolean {
   const network = readCidr(cidr);

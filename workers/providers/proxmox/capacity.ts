@@ -3,7 +3,7 @@ import type { ProxmoxNodeClassSpec } from '../../../events/proxmox-node-class.ts
 import { toDiskGiB } from '../../../events/quantity.ts';
 import { isBaked } from '../../../shared/bakes.ts';
 import type { Size } from '../../../shared/instance-types.ts';
-import { type Demand, demandOf, shortfall } from '../../../shared/providers/proxmox-hosts.ts';
+import { type Demand, demandOf, keepingStandbys, shortfall } from '../../../shared/providers/proxmox-hosts.ts';
 import type { HostReport } from '../../../shared/store/records.ts';
 import type { Row } from '../../../shared/store/store.ts';
 import { isWarm } from '../run.ts';
@@ -15,6 +15,14 @@ type Policy = Pick<ProxmoxDeps, 'nodeSettings' | 'proxmox'>;
 
 const topologyOf = (region: string, host: HostFacts, { nodeSettings }: Policy): Topology =>
   hostTopology(settingsFor(nodeSettings, region, host.name), host);
+
+/** The standbys that have a VM or a place for one. One that a Machine is about to take over counts as that Machine. */
+export function untakenStandbys(machines: Row<'Machine'>[]): Row<'Machine'>[] {
+  const standbys = machines.filter(({ private: { standby, launch } }) => standby && launch);
+  if (standbys.length === 0) return [];
+  const taken = new Set(machines.map((row) => row.private.launch?.vm?.warm?.uid));
+  return standbys.filter(({ resource }) => !taken.has(resource.metadata.uid));
+}
 
 /**
  * What each host of a region has, and what is in use: every running guest that is not ours, and every Machine
@@ -53,12 +61,18 @@ export function hostLoads(
     if (vm?.region !== region || !size || removal === 'destroyed' || isWarm(resource)) continue;
     if (isBaked(resource)) continue;
     // Until the clone is done, a guest with this VMID may be somebody else's.
-    if (vm.cloned || !vm.source) counted.add(vm.vmid);
+    if (vm.cloned || vm.standby || !vm.source) counted.add(vm.vmid);
     const listed = vm.cloned && inventory.guests.get(vm.vmid)?.host;
     const host = listed && listed !== vm.movedFrom ? listed : vm.host;
     addLoad(loads.get(host), { ...demandOf(size), machines: 1 });
     const to = vm.move?.turn?.to;
     if (to && to !== host) addLoad(loads.get(to), { ...demandOf(size), machines: 0 });
+  }
+  for (const { private: state } of untakenStandbys(machines)) {
+    const { vm, size, removal } = state.launch ?? {};
+    if (vm?.region !== region || !size || removal === 'destroyed') continue;
+    if (vm.cloned) counted.add(vm.vmid);
+    addStandby(loads.get(vm.host), demandOf(size));
   }
   for (const { vmid, host, running, cpus, memoryBytes } of inventory.guests.values()) {
     if (running && !counted.has(vmid)) addLoad(loads.get(host), { cpu: cpus, memory: memoryBytes, machines: 0 });
@@ -71,6 +85,13 @@ export function addLoad(host: HostReport | undefined, load: { cpu: number; memor
   host.usedCpu += load.cpu;
   host.usedMemory += load.memory;
   host.machines += load.machines;
+}
+
+export function addStandby(host: HostReport | undefined, { cpu, memory }: Demand, count: 1 | -1 = 1): void {
+  if (!host) return;
+  addLoad(host, { cpu: count * cpu, memory: count * memory, machines: 0 });
+  host.standbyCpu = (host.standbyCpu ?? 0) + count * cpu;
+  host.standbyMemory = (host.standbyMemory ?? 0) + count * memory;
 }
 
 export interface Candidate {
@@ -87,7 +108,10 @@ function shareLeft({ cpu, memory, usedCpu, usedMemory }: HostReport, demand: Dem
   return Math.min((cpu - usedCpu - demand.cpu) / cpu, (memory - usedMemory - demand.memory) / memory);
 }
 
-/** The best of the hosts that fit. A pool's spread comes first, then a warm VM, then the class's strategy. */
+/**
+ * The best of the hosts that fit. A pool's spread comes first, then a warm VM, then room that no standby has to give
+ * up, then the class's strategy.
+ */
 export function chooseHost<C extends Candidate>(
   candidates: C[],
   demand: Demand,
@@ -99,12 +123,17 @@ export function chooseHost<C extends Candidate>(
     BestFit: (load: HostReport) => shareLeft(load, demand),
     AvailabilityFirst: random,
   }[strategy];
+  const costsStandby = ({ load }: C): number =>
+    Number(Boolean(load.standbyMemory && shortfall(keepingStandbys(load), demand)));
   const ranked = candidates
     .filter(({ load }) => !shortfall(load, demand))
     .map((candidate) => ({ candidate, rank: preference(candidate.load) }))
     .sort(
       ({ candidate: a, rank: aRank }, { candidate: b, rank: bRank }) =>
-        a.siblings - b.siblings || Number(b.hasWarmVm) - Number(a.hasWarmVm) || aRank - bRank,
+        a.siblings - b.siblings ||
+        Number(b.hasWarmVm) - Number(a.hasWarmVm) ||
+        costsStandby(a) - costsStandby(b) ||
+        aRank - bRank,
     );
   return ranked[0]?.candidate;
 }

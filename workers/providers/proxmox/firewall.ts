@@ -14,6 +14,8 @@ interface SyncOptions {
   comment: string;
   /** Claim group rules without a comment that equal a wanted one, as an adopted VM has them. */
   takeOver?: boolean;
+  /** Claim the group rules with this comment, as a standby has them. */
+  formerComment?: string;
 }
 
 interface Change {
@@ -97,7 +99,7 @@ export async function missingSecurityGroups(client: ProxmoxClient, names: string
 
 /** Adds before it removes, so that traffic which both the old and the new groups allow is never cut. */
 function nextRuleChange(rules: Rule[], groups: SecurityGroup[], options: SyncOptions): Change | undefined {
-  const { comment, takeOver } = options;
+  const { comment, takeOver, formerComment } = options;
   const groupRules = rules.filter((rule) => rule.type === 'group');
   const ours = groupRules.filter((rule) => rule.comment === comment);
   const matches = (rule: Rule, group: SecurityGroup) => rule.action === group.name && rule.iface === group.interface;
@@ -107,6 +109,9 @@ function nextRuleChange(rules: Rule[], groups: SecurityGroup[], options: SyncOpt
     path: `rules/${rule.pos}`,
     params: { ...params, digest: rule.digest },
   });
+
+  const inherited = formerComment && groupRules.find((rule) => rule.comment === formerComment);
+  if (inherited) return edit('PUT', inherited, { comment, enable: 1 });
 
   // A new rule always lands on top, so the last goes in first.
   const absent = groups.findLast((group) => !ours.some((rule) => matches(rule, group)));

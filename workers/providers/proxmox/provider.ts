@@ -15,6 +15,7 @@ import { moveInService, moveStopped, stopForMove, stopWithdrawn } from './migrat
 import { queueForPlacement } from './placement/place-one.ts';
 import { placementReconciler } from './placement/reconcile.ts';
 import { proxmoxPreview } from './preview.ts';
+import { awaitLostTakeOver } from './standby/take-over.ts';
 import { surveyRegion } from './survey.ts';
 import { templateReconciler } from './template/reconcile.ts';
 import { unmanagedTemplateReconciler } from './template/unmanaged.ts';
@@ -23,7 +24,7 @@ import { holdForRetained, releaseDisks } from './vm/data-disks.ts';
 import { destroyVm } from './vm/destroy.ts';
 import { vmDifferences } from './vm/differences.ts';
 import { examineVm } from './vm/examine.ts';
-import { askAgent, inspectVm } from './vm/inspect-vm.ts';
+import { askAgent, askStandby, inspectVm } from './vm/inspect-vm.ts';
 import { LostMarkerError, VmGoneError } from './vm/locate.ts';
 import { restartObjection, shutDownVm, startAgain, stopAndResize } from './vm/power.ts';
 import { removeSeedIso } from './vm/seed-iso.ts';
@@ -46,6 +47,7 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
     describe,
     inspect: (run, freshness) => inspectVm(work(run), freshness),
     askGuest: (run, isRoutine) => askAgent(work(run), isRoutine),
+    askStandby: (run, isFinal) => askStandby(work(run), isFinal),
     examine: (run, wanted) => examineVm(work(run), wanted),
     update: (run) => updateVm(work(run)),
     differences: (run, pending) => vmDifferences(work(run), pending),
@@ -70,7 +72,10 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
     removeSeed: (run) => removeSeedIso(work(run)),
     async destroy(run, permit) {
       await settleWarm(work(run));
-      const pending = (await holdForRetained(work(run))) ?? (await destroyVm(work(run), permit, unlessUnusedBake));
+      const pending =
+        awaitLostTakeOver(work(run)) ??
+        (await holdForRetained(work(run))) ??
+        (await destroyVm(work(run), permit, unlessUnusedBake));
       if (!pending) await releaseDisks(work(run));
       return pending;
     },

@@ -17,9 +17,9 @@ import { builderOf } from './template/run.ts';
 import { userOf } from './template/users.ts';
 import { destroyVm } from './vm/destroy.ts';
 import { partialCloneDisks } from './vm/partial-clone.ts';
+import { wasConfigured } from './vm/vm-options.ts';
 import { finish, type VmTarget, type VmWork } from './vm/vm-work.ts';
 import { deleteVolume } from './vm/volumes.ts';
-import { uuidOf } from './vm-config.ts';
 
 /** Looks for our marks on the VMs that no record accounts for, and on every ISO and image. */
 export async function surveyRegion(
@@ -104,7 +104,7 @@ async function markedVm(deps: ProxmoxDeps, region: Region, guest: GuestFacts): P
       launch: identity.launch,
       description: `${guest.template ? 'baked template' : 'VM'} ${vmid} "${name}" on ${region.name}/${host}`,
       // A VM that was adopted, or restored as "unique", has another UUID.
-      isConfigured: guest.running || guest.tags.includes(TAG) || uuidOf(config) === launchUuid(identity),
+      isConfigured: guest.running || guest.tags.includes(TAG) || wasConfigured(config, identity, vmid),
       remove: (stop, permit) =>
         removeVm({ deps, region, identity, stop }, { host, vmid, uuid: launchUuid(identity), cloned: true }, permit),
     },

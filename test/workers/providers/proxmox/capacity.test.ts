@@ -34,3 +34,19 @@ test('AvailabilityFirst takes any host that fits, however full', () => {
     chooseHost(hosts, { cpu: 2, memory: 1 }, 'AvailabilityFirst', () => rolls.shift());
   expect([rolling(0.1, 0.9), rolling(0.9, 0.1)]).toEqual(hosts);
 });
+
+test('the room of standbys counts as free, but a host that need not give any up is chosen first', () => {
+  const idle = { cpu: 8, memory: 16, usedCpu: 8, usedMemory: 16, standbyCpu: 4, standbyMemory: 8 };
+  const [crowded, empty] = [idle, { cpu: 8, memory: 16, usedCpu: 0, usedMemory: 0 }].map((load) => ({
+    load,
+    siblings: 0,
+    hasWarmVm: false,
+  }));
+  const demand = { cpu: 4, memory: 8 };
+  expect(chooseHost([crowded, empty], demand, 'BestFit', () => 0)).toBe(empty);
+  expect(chooseHost([crowded], demand, 'BestFit', () => 0)).toBe(crowded);
+  expect([shortfall(idle, { cpu: 5, memory: 8 }), shortfall(idle, { cpu: 4, memory: 9 })]).toEqual([
+    expect.stringContaining('4 of its 8 vCPUs'),
+    expect.stringContaining('memory free'),
+  ]);
+});

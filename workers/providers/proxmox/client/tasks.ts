@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import pTimeout from 'p-timeout';
 import { z } from 'zod';
 import { monotonicNow } from '../../../../shared/clock.ts';
@@ -9,6 +10,8 @@ export interface TaskWait {
   timeoutMs: number;
   /** After this long, the next poll is the last. Unlike the time-out, it never cuts a slow reply short. */
   patienceMs?: number;
+  /** The task is short and its end is waited for, so at first it is asked after by itself. */
+  isUrgent?: boolean | undefined;
   signal?: AbortSignal;
 }
 
@@ -22,6 +25,7 @@ export const STILL_RUNNING = 'still running';
 
 const UPID = /^UPID:([^:]+):[0-9A-F]+:[0-9A-F]+:[0-9A-F]+:([^:]+):([^:]*):/i;
 const NO_SUCH_TASK_GRACE_MS = 3_000;
+const URGENT_PAUSES_MS = [0, 20, 30, 50, 50, 75, 100, 150];
 
 const statusSchema = z.object({ status: z.literal('stopped'), exitstatus: z.string().default('unexpected status') });
 
@@ -39,8 +43,9 @@ export async function waitForTask(
   if (!host) throw fail({ kind: 'unknown-outcome', reason: `"${upid}" is not a task id` });
 
   const path = `/nodes/${encodeURIComponent(host)}/tasks/${encodeURIComponent(upid)}`;
+  const pauses = wait.isUrgent ? [...URGENT_PAUSES_MS] : [];
   const ending = await pollUntilStopped(transport, wait, (signal) =>
-    exitStatusOf(transport, watch(upid), path, signal),
+    exitStatusOf(transport, pauses.length > 0 ? sleep(pauses.shift(), 'unlisted') : watch(upid), path, signal),
   );
   if ('unseen' in ending) throw fail({ kind: 'unavailable', reason: ending.unseen, taskEnded: false });
 

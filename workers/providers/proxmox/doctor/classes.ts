@@ -54,6 +54,8 @@ export function noteVmNeeds(
     needs.push({ ...scope, privileges: agent('Unrestricted'), purpose: 'change static pods' });
   } else {
     const optional = !machines.some(agentWaitOf);
+    if (classOptions(nodeClass.metadata.annotations).warmState === 'running')
+      needs.push({ ...scope, privileges: agent('Audit'), purpose: 'ask a standby whether it is up' });
     needs.push({ ...scope, privileges: agent('Audit'), purpose: 'ask the guest agent for addresses', optional });
     // Unrestricted would add the kubelet's log. It amounts to root in every VM, so doctor does not advise it.
     const purpose = 'save the log of a node that does not join';

@@ -26,6 +26,7 @@ import { checkInheritance, checkInheritedFirewall, usableCopies } from './inheri
 import { buildsOf, checkPool, notePoolMoves, vmsOutside } from './pools.ts';
 import { checkPrivileges, ROOT, userOf } from './privileges.ts';
 import { objectsOf, proposeClass } from './propose-class.ts';
+import { checkStandbys } from './standbys.ts';
 import { readVersion, type Survey, surveyRegion, visitRegion } from './survey.ts';
 import { type Copy, checkManagedTemplate, checkUnmanagedTemplate } from './templates.ts';
 
@@ -138,6 +139,7 @@ async function checkObjects(
       ...checkSizes(survey, use, copies, sizing),
       ...(await checkPci(survey, use, copies)),
     ]);
+    exam.note('standbys', ...checkStandbys(survey, use, copies, sizing));
     // A clone inherits its template's tags, which nodeyard then removes.
     tags.push(TAG, ...(nodeClass.spec.tags ?? []), ...copies.map((copy) => copy.config.tags ?? ''));
     await exam.check('storage', () => checkClassStorage(survey, use, copies));

@@ -12,6 +12,7 @@ import type { MoveOptions, MoveTurn, VmMove } from '../../../../shared/store/mac
 import { endsRun } from '../../../runner.ts';
 import type { MoveServices, Pending, Permit } from '../../provider.ts';
 import { clearCondition, showCondition } from '../../run.ts';
+import { makeRoom } from '../standby/give-way.ts';
 import { configure } from '../vm/configure.ts';
 import { ourConfig, VmGoneError } from '../vm/locate.ts';
 import { shutDownVm } from '../vm/power.ts';
@@ -124,6 +125,8 @@ async function takeTurn(
   const objection = mayNeedStop ? await objectsToStop() : undefined;
   if (turn && !(turn.stops && objection) && (await isStillPossible(work, turn, options))) {
     if (!turn.to || (turn.stops && options.isRunning)) return 'stop';
+    const crowded = await makeRoom(work, turn.to);
+    if (crowded) return show(work, 'Waiting', `it is to leave ${move.from}, and is ${crowded.reason}`, crowded.afterMs);
     await sendMigration(work, move, turn.to, options.isRunning);
     return show(work, 'Migrating', `migrating from ${move.from} to ${turn.to}`, 0);
   }

@@ -7,12 +7,12 @@ import { hostnameOf, type Machine, type ProxmoxNodeClass } from '../../../../eve
 import { ageMs } from '../../../../shared/clock.ts';
 import { type Size, sizeOf } from '../../../../shared/instance-types.ts';
 import { uniqueVmid } from '../../../../shared/providers/proxmox.ts';
-import { type Demand, demandOf, shortfall } from '../../../../shared/providers/proxmox-hosts.ts';
-import type { NicIntent } from '../../../../shared/store/machine-state.ts';
+import { type Demand, demandOf, keepingStandbys, shortfall } from '../../../../shared/providers/proxmox-hosts.ts';
+import type { NicIntent, VmIntent } from '../../../../shared/store/machine-state.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import { newLaunchId } from '../../placement.ts';
 import { isWarm } from '../../run.ts';
-import { canonicalAddress, contains } from '../addresses.ts';
+import { canonicalAddress, contains, preferring, staticAddresses } from '../addresses.ts';
 import { type Candidate, chooseHost, diskGiBOf } from '../capacity.ts';
 import { cloneSource, mayUseImageOf } from '../class/bake-choice.ts';
 import type { ClassPlan, Zone } from '../class/resolve-class.ts';
@@ -22,6 +22,9 @@ import { launchMac, launchUuid } from '../marker.ts';
 import { withNetworks } from '../networks.ts';
 import { hostTopology, type NodeSettingsFile, settingsFor, type Topology } from '../node-settings.ts';
 import { hasPciFor, pciNeedsOf } from '../pci.ts';
+import type { Misfit } from '../standby/fit.ts';
+import { firstToGo, giveWay, MAKING_ROOM } from '../standby/give-way.ts';
+import { type Offer, offerStandbys } from '../standby/offer.ts';
 import { nicsOf } from '../vm-config.ts';
 import { nextVmid } from '../vmids.ts';
 import { equippedZones, locateDisks } from './disks-and-networks.ts';
@@ -50,10 +53,15 @@ interface Request {
   tie: string | undefined;
   /** The hosts whose part of the address pool is used up. */
   withoutAddress: Zone[];
+  /** It is a warm VM that stays stopped, so it takes only disk space. */
+  isStopped: boolean;
+  /** It is a standby, for which no other gives way. */
+  isStandby: boolean;
+  standbys: Offer | undefined;
 }
 
-/** Decides a Machine's host, VMID and addresses, or throws Unplaceable. */
-export async function place(round: Round, row: Row<'Machine'>): Promise<Placement> {
+/** Decides a Machine's host, VMID and addresses, or throws Unplaceable. `whyCold` says why it gets no standby. */
+export async function place(round: Round, row: Row<'Machine'>): Promise<Placement & { whyCold?: Misfit | undefined }> {
   const machine = row.resource;
   const plan = await round.classPlan(machine.spec.classRef.name);
   const { nodeClass } = plan;
@@ -65,10 +73,24 @@ export async function place(round: Round, row: Row<'Machine'>): Promise<Placemen
 
   const size = sizeOf(machine.spec, round.deps.instanceTypes);
   if (!size) throw new Unplaceable('UnknownInstanceType', `there is no instance type "${machine.spec.instanceType}"`);
-  // A warm VM is stopped, so it takes only disk space.
-  const demand = isWarm(machine) ? { cpu: 0, memory: 0 } : demandOf(size);
+  const isStandby = Boolean(row.private.standby);
+  const isStopped = isWarm(machine) && !isStandby;
+  const demand = isStopped ? { cpu: 0, memory: 0 } : demandOf(size);
   const mustSpread = !tie && (await requiresSpread(round.deps.store, machine));
-  const request = { row, machine, nodeClass, size, demand, mustSpread, tie, withoutAddress: [] };
+  const standbys = await offerStandbys(round, row, nodeClass, plan.zones, size);
+  const request = {
+    row,
+    machine,
+    nodeClass,
+    size,
+    demand,
+    mustSpread,
+    tie,
+    withoutAddress: [],
+    isStopped,
+    isStandby,
+    standbys,
+  };
   const identity = { installation: round.deps.installation, uid: machine.metadata.uid, launch: newLaunchId() };
   const { zone, view, warm, pinning, nics } = await chooseWithNics(round, request, plan, (nic) =>
     launchMac(identity, nic),
@@ -94,7 +116,18 @@ export async function place(round: Round, row: Row<'Machine'>): Promise<Placemen
     warm: warm &&
       warmLaunch && { name: warm.resource.metadata.name, uid: warm.resource.metadata.uid, launch: warmLaunch.id },
   };
-  return { id: identity.launch, size, vm };
+  const standby = standbyIn(warm);
+  if (standby) return { id: identity.launch, size, vm: { ...vm, ...inheritedFrom(standby) } };
+  return { id: identity.launch, size, vm, whyCold: standbys?.misfitOn(zone) };
+}
+
+const standbyIn = (warm: Row<'Machine'> | undefined): VmIntent | undefined =>
+  warm?.private.standby && warm.private.launch?.vm;
+
+/** What a launch keeps of its standby. The UUID of a running VM cannot change, and neither can its MACs. */
+function inheritedFrom({ uuid, iso, nics, applied, refusedTags }: VmIntent): Partial<VmIntent> {
+  const standby = iso && { iso: { volid: iso.volid, host: iso.host }, addresses: staticAddresses(nics) };
+  return { uuid, standby, applied, refusedTags };
 }
 
 /** The best host that also has an address for the VM. Each host may have a part of an address pool to itself. */
@@ -106,14 +139,36 @@ async function chooseWithNics(
 ): Promise<Option & { nics: NicIntent[] }> {
   const option = await choose(round, request, plan);
   try {
-    return { ...option, nics: isWarm(request.machine) ? [] : await nicsFor(round, request, option, macOf) };
+    return { ...option, nics: request.isStopped ? [] : await nicsFor(round, request, option, macOf) };
   } catch (error) {
     if (!(error instanceof Unplaceable) || error.reason !== 'AddressPoolFull') throw error;
     const withoutAddress = [...request.withoutAddress, option.zone];
-    return chooseWithNics(round, { ...request, withoutAddress }, plan, macOf).catch((next: unknown) => {
-      throw next instanceof Unplaceable ? error : next;
+    return chooseWithNics(round, { ...request, withoutAddress }, plan, macOf).catch(async (next: unknown) => {
+      if (!(next instanceof Unplaceable) || next.reason === MAKING_ROOM) throw next;
+      throw (await freeAddresses(round, request, option, macOf)) ?? error;
     });
   }
+}
+
+/** Has the standbys give way whose addresses the Machine could use, if there are any. */
+async function freeAddresses(
+  round: Round,
+  request: Request,
+  option: Option,
+  macOf: (nic: string) => string,
+): Promise<Unplaceable | undefined> {
+  if (request.isStandby) return undefined;
+  const holders = new Map(
+    firstToGo(round.machines).flatMap((row) => {
+      const { region, nics = [] } = row.private.launch?.vm ?? {};
+      return region === option.zone.region ? staticAddresses(nics).map((address) => [address, row] as const) : [];
+    }),
+  );
+  const nics = await nicsFor(round, request, option, macOf, [...holders.keys()]).catch(() => []);
+  const standbys = new Set(staticAddresses(nics).flatMap((address) => holders.get(address) ?? []));
+  const message = `Machine "${request.machine.metadata.name}" needs its address`;
+  for (const standby of standbys) await giveWay(round.deps, standby, message);
+  return standbys.size > 0 ? new Unplaceable(MAKING_ROOM, 'waiting for a standby to give up its address') : undefined;
 }
 
 /** Where the hosts' bridges have different subnets, a Machine's own address works only on the hosts that have its. */
@@ -201,9 +256,10 @@ async function hostsDue(
 async function consider(round: Round, request: Request, zone: Zone): Promise<Option | Rejection> {
   const { machine, size, demand } = request;
   const view = await round.view(zone.region);
-  const load = view.loads.find(({ name }) => name === zone.host);
+  const report = view.loads.find(({ name }) => name === zone.host);
   const host = view.inventory.hosts.find(({ name }) => name === zone.host);
-  if (!load || !host) throw new Unplaceable('Unreachable', `host ${zone.host} has just left the cluster`);
+  if (!report || !host) throw new Unplaceable('Unreachable', `host ${zone.host} has just left the cluster`);
+  const load = request.isStandby ? keepingStandbys(report) : report;
   const isCordoned = round.isCordoned(zone.region, zone.host);
   const reject = (objection: string): Rejection => ({ region: zone.region, load, isCordoned, objection });
   if (!load.online) return reject('does not answer');
@@ -218,7 +274,7 @@ async function consider(round: Round, request: Request, zone: Zone): Promise<Opt
     pinning = pinCpus(await hostLayout(view, host, round.deps.nodeSettings), await view.pinningsOn(zone.host), size);
     if (!pinning) return reject('has too few unpinned CPUs or too little NUMA memory');
   }
-  const warm = warmVmFor(round, request, zone);
+  const warm = request.standbys?.on(zone) ?? warmVmFor(round, request, zone);
   const siblings = round.siblings(machine, `${zone.region}/${zone.host}`);
   return {
     zone,
@@ -234,16 +290,9 @@ async function consider(round: Round, request: Request, zone: Zone): Promise<Opt
 
 function warmVmFor(round: Round, { row, machine, nodeClass }: Request, zone: Zone): Row<'Machine'> | undefined {
   if (isWarm(machine) || row.private.bake || machine.spec.vmid) return undefined;
-  return round.warmVms.find(({ resource: { metadata }, private: { launch, takenBy } }) => {
+  return round.warmVmsOf(nodeClass).find(({ private: { launch, standby } }) => {
     const vm = launch?.vm;
-    if (
-      !vm ||
-      takenBy ||
-      metadata.owner?.uid !== nodeClass.metadata.uid ||
-      round.uniqueNames.has(`warm:${metadata.uid}`)
-    )
-      return false;
-    if (!mayUseImageOf(vm, { row, nodeClass, zone })) return false;
+    if (!vm || standby || !mayUseImageOf(vm, { row, nodeClass, zone })) return false;
     return vm.region === zone.region && vm.host === zone.host && isLikeFreshClone(vm, zone, nodeClass);
   });
 }
@@ -289,11 +338,13 @@ function vmidFor({ isTaken, cursors, deps }: Round, row: Row<'Machine'>, view: R
   return vmid;
 }
 
+/** The pool addresses in `preferred` count as free, and come first. On a standby, those are its own. */
 async function nicsFor(
   round: Round,
   { machine: { spec }, nodeClass }: Request,
-  { zone, view }: Pick<Option, 'zone' | 'view'>,
+  { zone, view, warm }: Pick<Option, 'zone' | 'view' | 'warm'>,
   macOf: (nic: string) => string,
+  preferred = staticAddresses(standbyIn(warm)?.nics ?? []),
 ): Promise<NicIntent[]> {
   const template = withNetworks(zone.template, spec.networks);
   const fixed = fixedAddresses(spec);
@@ -311,8 +362,8 @@ async function nicsFor(
     otherBridges: (await Promise.all(otherHosts.map(({ name }) => view.region.bridges(name)))).flat(),
     spec,
     options: classOptions(nodeClass.metadata.annotations),
-    macOf,
-    allocate: isStatic ? await round.allocator(zone.region) : () => undefined,
+    macOf: (nic) => standbyIn(warm)?.nics.find(({ name }) => name === nic)?.mac ?? macOf(nic),
+    allocate: isStatic ? preferring(preferred, await round.allocator(zone.region)) : () => undefined,
   });
 }
 

@@ -1,6 +1,5 @@
 import { allowedHosts } from '../../../../events/machine.ts';
-import { MiB } from '../../../../events/quantity.ts';
-import type { Machine } from '../../../../events/resources.ts';
+import type { Machine, ProxmoxNodeClass } from '../../../../events/resources.ts';
 import { reservation } from '../../../../shared/admission/reservations.ts';
 import { uniqueAddress } from '../../../../shared/providers/proxmox.ts';
 import { demandOf, zonesIn } from '../../../../shared/providers/proxmox-hosts.ts';
@@ -8,7 +7,7 @@ import type { PciNeed } from '../../../../shared/store/machine-state.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import { isWarm } from '../../run.ts';
 import { type Allocator, addressAllocator } from '../addresses.ts';
-import { addLoad, hostLoads } from '../capacity.ts';
+import { addLoad, addStandby, hostLoads } from '../capacity.ts';
 import { type ClassPlan, resolveClass, type Zone } from '../class/resolve-class.ts';
 import { type ProxmoxDeps, regionNamed } from '../deps.ts';
 import type { GuestFacts } from '../inventory.ts';
@@ -42,7 +41,8 @@ export interface Round {
   isCordoned(region: string, host: string): boolean;
   /** How many Machines of the same owner are on `<region>/<host>`. */
   siblings(machine: Machine, host: string): Siblings;
-  warmVms: Row<'Machine'>[];
+  /** Those of a class that are ready, and that no Machine has been given. */
+  warmVmsOf(nodeClass: ProxmoxNodeClass): Row<'Machine'>[];
   /** All Machines, with this round's decisions. */
   machines: Row<'Machine'>[];
   /** Counts a Machine that has just got its turn to move. */
@@ -55,11 +55,19 @@ export async function beginRound(deps: ProxmoxDeps, rows: Row<'Machine'>[], fail
   const machines = [...rows];
   const cordons = new Set(await deps.store.names('Cordon'));
   const uniqueNames = new Set([...machines, ...(await deps.store.view('Cluster'))].flatMap((row) => row.uniqueNames));
+  // No record holds a standby's addresses between the two last writes of its take-over.
+  for (const { region, standby } of machines.flatMap((row) => row.private.launch?.vm ?? [])) {
+    for (const address of standby?.addresses ?? []) uniqueNames.add(uniqueAddress(address, region));
+  }
   const reserved = new Set((await deps.store.view('MachinePool')).flatMap((row) => row.uniqueNames));
   const isTaken = (uniqueName: string): boolean => uniqueNames.has(uniqueName) || reserved.has(reservation(uniqueName));
   const siblings = siblingCounter(machines);
   const view = once((name) => viewRegion(deps, regionNamed(deps, name), machines));
   const plans = classPlans(deps);
+  const warmVms = machines.filter(
+    ({ resource: { status, metadata }, private: { takenBy, failure } }) =>
+      status.phase === 'Warm' && !metadata.deletionTimestamp && !takenBy && !failure,
+  );
   const isCordoned = (region: string, host: string): boolean => cordons.has(`${region}/${host}`);
 
   return {
@@ -78,9 +86,11 @@ export async function beginRound(deps: ProxmoxDeps, rows: Row<'Machine'>[], fail
     }),
     isCordoned,
     siblings: siblings.on,
-    warmVms: machines.filter(
-      ({ resource }) => resource.status.phase === 'Warm' && !resource.metadata.deletionTimestamp,
-    ),
+    warmVmsOf: (nodeClass) =>
+      warmVms.filter(
+        ({ resource: { metadata } }) =>
+          metadata.owner?.uid === nodeClass.metadata.uid && !uniqueNames.has(`warm:${metadata.uid}`),
+      ),
     machines,
     async reserve(row) {
       const { vm, size } = row.private.launch ?? {};
@@ -95,10 +105,12 @@ export async function beginRound(deps: ProxmoxDeps, rows: Row<'Machine'>[], fail
     },
     async add(row) {
       const { vm, size } = row.private.launch ?? {};
-      if (vm && size && !isWarm(row.resource)) {
+      if (vm && size && (row.private.standby || !isWarm(row.resource))) {
         const load = (await view(vm.region)).loads.find(({ name }) => name === vm.host);
+        if (vm.standby) addStandby(load, demandOf(size), -1);
+        if (row.private.standby) addStandby(load, demandOf(size));
         // An adopted VM was counted already, as a running guest.
-        if (vm.source) addLoad(load, { cpu: size.cpu, memory: size.memoryMiB * MiB, machines: 1 });
+        else if (vm.source) addLoad(load, { ...demandOf(size), machines: 1 });
       }
       machines.push(row);
       siblings.add(row);

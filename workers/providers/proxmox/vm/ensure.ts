@@ -6,7 +6,7 @@ import type { CloneSource } from '../../../../shared/store/machine-state.ts';
 import { endsRun } from '../../../runner.ts';
 import { Held, MachineFailure, Relaunch } from '../../errors.ts';
 import type { Pending } from '../../provider.ts';
-import { clearCondition, isWarm, showCondition } from '../../run.ts';
+import { clearCondition, isStoppedWarm, showCondition } from '../../run.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { DiskUnavailable } from '../disks/retained.ts';
 import { failedAsHostLeft } from '../hosts.ts';
@@ -14,6 +14,8 @@ import { conflictsOf } from '../inheritance.ts';
 import { isAdopted, isBeforeClone, originOf, stepOf } from '../launch-state.ts';
 import { isoOwner } from '../marker.ts';
 import { withNetworks } from '../networks.ts';
+import { makeRoom } from '../standby/give-way.ts';
+import { takeOverStandby } from '../standby/take-over.ts';
 import { bootDisk, drivesOf, uuidOf, type VmConfig } from '../vm-config.ts';
 import { checkVmid, clone, concludeClone, lastSetback } from './clone.ts';
 import { configure, growDisk, start } from './configure.ts';
@@ -96,7 +98,7 @@ async function bringUp(work: LaunchWork): Promise<Pending> {
     case 'adopted':
       return adopt(work).then(() => undefined);
     case 'warm':
-      await takeOverWarm(work, origin.warm);
+      await (work.vm.standby ? takeOverStandby(work, origin.warm, origin.source) : takeOverWarm(work, origin.warm));
       return cloneAndStart(work, origin.source);
     case 'clone':
       return cloneAndStart(work, origin.source);
@@ -123,9 +125,10 @@ async function cloneAndStart(work: LaunchWork, source: CloneSource): Promise<Pen
   if (stepOf(work.vm) === 'placed') await checkVmid(work, source);
   if (work.vm.cloned) await freeSlot(work);
   if (work.vm.cloned && (await catchUp(work))) return undefined;
-  const seed = isWarm(run.machine) ? undefined : await buildSeedIso(work, source);
+  const crowded = isStoppedWarm(run) ? undefined : await makeRoom(work);
+  const seed = isStoppedWarm(run) ? undefined : await buildSeedIso(work, source);
   const [cloning] = await together(cloneAndFreeSlot(work, source), seed && uploadSeedIso(work, seed));
-  if (cloning || isWarm(run.machine)) return cloning;
+  if (cloning || crowded || isStoppedWarm(run)) return cloning ?? crowded;
 
   const progress = {
     phase: 'Launching',
@@ -137,7 +140,7 @@ async function cloneAndStart(work: LaunchWork, source: CloneSource): Promise<Pen
     work,
     async (config) => {
       await reportConflicts(work, source, withBootDisk(work, config));
-      return launchOptions(config, run.launch, work.vm);
+      return launchOptions(config, run.launch, work.vm, Boolean(run.state.standby));
     },
     progress,
   );

@@ -3,15 +3,17 @@ import { isBaked } from '../../../../shared/bakes.ts';
 import { ageMs } from '../../../../shared/clock.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import { again } from '../../../../shared/queue/queue.ts';
+import { STANDBY_HOSTNAME } from '../../../bootstrap/cloud-init/standby.ts';
 import { endsRun } from '../../../runner.ts';
 import { isOverdue } from '../../deadline.ts';
 import type { Freshness, Inspection } from '../../provider.ts';
-import { isWarm } from '../../run.ts';
+import { isStoppedWarm } from '../../run.ts';
 import type { Urgency } from '../agent-queue.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { type Inventory, isPaused } from '../inventory.ts';
 import { isAdopted, isBeforeClone } from '../launch-state.ts';
-import { TAG } from '../marker.ts';
+import { markerOf, TAG } from '../marker.ts';
+import { holdsStandbySeed } from '../standby/take-over.ts';
 import { bootDisk, type VmConfig } from '../vm-config.ts';
 import { gaveUpVmid } from './clone.ts';
 import { guestAgentOf, isSilence } from './guest-agent.ts';
@@ -48,7 +50,7 @@ async function looksWell(work: LaunchWork, { guests }: Inventory): Promise<boole
   const guest = guests.get(vm.vmid);
   if (isBaked(run)) return guest?.host === vm.host && hasOurName(work, guest.name) && guest.template;
   const isAsExpected = guest?.host === vm.host && hasOurName(work, guest.name) && guest.tags.includes(TAG);
-  if (!isAsExpected || !(isWarm(run.machine) || (guest.running && !guest.paused))) return false;
+  if (!isAsExpected || !(isStoppedWarm(run) || (guest.running && !guest.paused))) return false;
   return !(guest.diskless && lacksBootDisk(work, await region.knownConfig(guest)));
 }
 
@@ -63,6 +65,8 @@ async function askVm(work: LaunchWork): Promise<Inspection> {
     return { state: 'unknown', message: hiddenMessage(vmid) };
   if (found.state === 'left')
     return { state: !isAdopted(work.vm) && !work.vm.startedAt ? 'absent' : 'unknown', message: hostLeft(work).message };
+  if (found.state === 'foreign' && work.isWarm && markerOf(found.config?.description, vmid))
+    return { state: 'absent', message: `VM ${vmid} on ${host} is another Machine's by now` };
   if (found.state !== 'ours') return { state: 'absent', message: `VM ${vmid} on ${host} was deleted outside nodeyard` };
   const { name } = work.run.machine.metadata;
   const problem = (reason: string, words: string): Inspection => ({
@@ -79,6 +83,8 @@ async function askVm(work: LaunchWork): Promise<Inspection> {
   const { status, qmpstatus } = await vmApi(work).status.current.$get();
   if (status !== 'running')
     return problem('InstanceStopped', `is stopped. Start it in Proxmox, or run "nodeyard reboot machine ${name}".`);
+  if (work.vm.warm && work.vm.standby && (await holdsStandbySeed(work)))
+    return problem('NotSeeded', 'is a standby that did not take its seed.');
   // A record from a backup may not know that its launch got this far.
   if (!work.vm.cloned && (await isWholeClone(work, found.config)))
     await work.save({ cloned: true, slot: undefined, wantsSlot: undefined });
@@ -90,6 +96,20 @@ async function askVm(work: LaunchWork): Promise<Inspection> {
     return problem('InstancePaused', `stands still (${qmpstatus}). Run "${cure}" there.`);
   }
   return { state: 'present' };
+}
+
+/** One that is known to wait is asked again only now and then. */
+export async function askStandby(work: LaunchWork, isFinal: boolean): Promise<'waits' | 'busy' | 'silent' | 'unasked'> {
+  const { region, vm, run } = work;
+  const urgency = isFinal ? 'final' : run.status.phase === 'Warm' ? 'routine' : 'background';
+  try {
+    const reply = await region.agents(vm.host)(vm.vmid, urgency, guestAgentOf(work).hostName);
+    if (!reply.asked) return 'unasked';
+    return reply.answer === STANDBY_HOSTNAME ? 'waits' : 'busy';
+  } catch (error) {
+    if (isSilence(error)) return 'silent';
+    throw error;
+  }
 }
 
 function urgencyOf({ run }: LaunchWork): Urgency {

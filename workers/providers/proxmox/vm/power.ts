@@ -11,6 +11,7 @@ import { isProxmoxError } from '../client/errors.ts';
 import { isOlderThan } from '../hosts.ts';
 import { vmSizeStatus } from '../launch-state.ts';
 import { networkObjection, withNetworks } from '../networks.ts';
+import { makeRoom } from '../standby/give-way.ts';
 import { formatNic, hasAgent, nicsOf, type VmConfig } from '../vm-config.ts';
 import { configure, growDisk, start } from './configure.ts';
 import { ourConfig } from './locate.ts';
@@ -169,7 +170,7 @@ export async function stopAndResize(work: LaunchWork, permit: Permit): Promise<O
 
 export async function startAgain(work: LaunchWork): Promise<Outcome> {
   await ourConfig(work);
-  const starting = await startVm(work);
+  const starting = (await makeRoom(work)) ?? (await startVm(work));
   if (!starting) work.region.forgetInventory();
   return starting;
 }

@@ -37,12 +37,13 @@ export async function buildSeedIso(work: LaunchWork, source: CloneSource): Promi
     class: nodeClass.spec,
     classJoin: joinOfClass(nodeClass),
   };
-  if (!needsSeed(spec, sources)) return undefined;
+  const isStandby = Boolean(run.state.standby);
+  if (!isStandby && !needsSeed(spec, sources)) return undefined;
   const { host, vmid } = vm.cloned ? vm : source;
   const inherited = await (vm.cloned ? region.config(host, vmid) : region.templateConfig(host, vmid));
   const template = withNetworks(inherited, spec.networks);
   // A launch that has begun to upload a seed goes on with it.
-  if (!vm.iso && !takesSeed(template, spec, sources)) {
+  if (!vm.iso && !isStandby && !takesSeed(template, spec, sources)) {
     await work.save({ configuresItself: true });
     return undefined;
   }
@@ -129,6 +130,21 @@ async function findIso({ region }: LaunchWork, { host, volid }: { host: string; 
 
 /** Ejects the seed, since a VM whose ISO is missing does not start, then deletes it and checks that it is gone. */
 export async function removeSeedIso(work: LaunchWork): Promise<Outcome> {
+  return (await removeOwnSeed(work)) ?? removeStandbySeed(work);
+}
+
+/** The seed of a standby that was taken over is in no drive. With it, the launch lets go of the standby's addresses. */
+async function removeStandbySeed(work: LaunchWork): Promise<Outcome> {
+  const { standby, warm } = work.vm;
+  if (!standby || warm) return undefined;
+  const { volid, host } = standby.iso;
+  const place = { host, storage: storageOf(volid) };
+  const pending = await onStorage(work.region, place, (via) => deleteIso(work, { volid, host: via, at: 0 }));
+  if (!pending) await work.save({ standby: undefined });
+  return pending;
+}
+
+async function removeOwnSeed(work: LaunchWork): Promise<Outcome> {
   await followUpload(work);
   const { iso, cloned } = work.vm;
   // The seed of a VM that was to be adopted is ours only once the VM is.

@@ -1,8 +1,9 @@
-import { amend, commit, erase, timestamp, wake } from '../../../../shared/commit.ts';
+import { amend, commit, erase, timestamp, wake, writeTombstone } from '../../../../shared/commit.ts';
 import { type Identity, sameIdentity } from '../../../../shared/identity.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { keyOf } from '../../../../shared/store/records.ts';
+import { NameTakenError, type Row } from '../../../../shared/store/store.ts';
 import { MachineFailure, Relaunch } from '../../errors.ts';
 import { ignoreMissing } from '../client/errors.ts';
 import type { ProxmoxDeps } from '../deps.ts';
@@ -42,20 +43,25 @@ export async function adopt(work: LaunchWork): Promise<void> {
 }
 
 /** A clone inherits this, but a warm VM had it turned off. */
-async function templateStartsOnBoot({ region, vm: { source } }: LaunchWork): Promise<boolean> {
-  const template = source && (await region.templateConfig(source.host, source.vmid).catch(ignoreMissing));
-  return template?.onboot === '1';
+export async function templateOnboot({ region, vm: { source } }: LaunchWork): Promise<string | undefined> {
+  return source && (await region.templateConfig(source.host, source.vmid).catch(ignoreMissing))?.onboot;
+}
+
+type Warm = NonNullable<VmIntent['warm']>;
+
+export async function warmRecord({ deps }: LaunchWork, warm: Warm): Promise<Row<'Machine'> | undefined> {
+  const row = await deps.store.get('Machine', warm.name);
+  return row?.resource.metadata.uid === warm.uid ? row : undefined;
 }
 
 /**
  * Makes a warm VM this launch's. Its record is locked first, so that nothing destroys it meanwhile, and is dropped
  * only once the VM carries the new marker.
  */
-export async function takeOverWarm(work: LaunchWork, warm: NonNullable<VmIntent['warm']>): Promise<void> {
+export async function takeOverWarm(work: LaunchWork, warm: Warm): Promise<void> {
   const { deps, identity } = work;
   const { vmid } = work.vm;
-  const stored = await deps.store.get('Machine', warm.name);
-  let row = stored?.resource.metadata.uid === warm.uid ? stored : undefined;
+  const row = await warmRecord(work, warm);
   const found = await locate(work);
   if (found.state !== 'ours') {
     const config = found.state === 'foreign' ? found.config : undefined;
@@ -69,29 +75,48 @@ export async function takeOverWarm(work: LaunchWork, warm: NonNullable<VmIntent[
     if (!config || !isWarmVm || !row || (isLeaving && row.private.takenBy !== identity.uid)) {
       throw new Relaunch(`the warm VM ${vmid} is no longer to be had`);
     }
-    row = await commit(deps, row, { ...row, private: { ...row.private, takenBy: identity.uid } });
+    await commit(deps, row, { ...row, private: { ...row.private, takenBy: identity.uid } });
     if (await isRunning(work)) {
       // Its record, now locked, removes it once this launch lets go.
       await wake(deps, [keyOf(row.resource)]);
       throw new Relaunch(`somebody has started the warm VM ${vmid}, so it is no longer fresh`, { counts: false });
     }
-    await writeMarker(work, config, { onboot: await templateStartsOnBoot(work) });
+    await writeMarker(work, config, { onboot: (await templateOnboot(work)) === '1' });
   }
-  if (row) await erase(deps, row);
-  await work.save({ warm: undefined, cloned: true });
+  await completeTakeOver(work, warm);
+}
+
+/** Drops the record of a warm VM that has this launch's marker, and takes its VMID and addresses. */
+export async function completeTakeOver(work: LaunchWork, warm: Warm): Promise<void> {
+  const { deps, run, vm } = work;
+  const row = await warmRecord(work, warm);
+  // Should this launch be forgotten, the sweep removes the standby's own seed.
+  if (vm.standby) await writeTombstone(deps, `${warm.uid}/${warm.launch}`, { complete: true });
+  const message = `Machine "${run.machine.metadata.name}" has taken over its VM`;
+  if (row) await erase(deps, row, { history: [{ type: 'Deleted', message }] });
+  try {
+    await work.save({ warm: undefined, cloned: true });
+  } catch (error) {
+    if (!(error instanceof NameTakenError) || !vm.standby) throw error;
+    // Between the two writes, a Machine has asked for the standby's address by name. To hold on would block both.
+    const nics = vm.nics.map(({ name, mac }) => ({ name, mac }));
+    await work.save({ warm: undefined, cloned: true, nics, standby: { ...vm.standby, addresses: [] } });
+    run.log.warn({ vmid: vm.vmid }, error.message);
+  }
 }
 
 /** For a launch that ends in the middle of a take-over: the VM is ours to destroy only if it has our marker. */
 export async function settleWarm(work: LaunchWork): Promise<void> {
   const { warm } = work.vm;
-  if (warm && (await locate(work)).state === 'ours') await takeOverWarm(work, warm);
+  if (warm && (await locate(work)).state === 'ours') await completeTakeOver(work, warm);
 }
 
 /** Nothing may touch a warm VM that a Machine is taking over. If that Machine gives up, the VM is deleted. */
 export async function holdWhileTaken(deps: ProxmoxDeps, { machine, state }: ProxmoxRun): Promise<Outcome> {
   if (!state.takenBy) return undefined;
   const row = await deps.store.get('Machine', machine.metadata.name);
-  if (await deps.store.holder(`warm:${machine.metadata.uid}`)) return again(5000, 'a Machine is taking this VM over');
+  if (await deps.store.holder(`warm:${machine.metadata.uid}`))
+    return again(deps.proxmox.inventoryAge, 'a Machine is taking this VM over');
   if (row?.resource.metadata.uid !== machine.metadata.uid) return again(0, 'this VM has been taken over');
   await amend(deps, row, (copy) => {
     copy.private.takenBy = undefined;

@@ -7,7 +7,7 @@ import { classChanges } from '../../../../shared/providers/proxmox.ts';
 import { isAlwaysReplaced } from '../../../../shared/providers/proxmox-drain.ts';
 import { parseZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import type { Drift } from '../../provider.ts';
-import { clearCondition, isWarm, showCondition } from '../../run.ts';
+import { clearCondition, isStoppedWarm, isWarm, showCondition } from '../../run.ts';
 import { storedGroups, syncSecurityGroups } from '../firewall.ts';
 import { buildHashOf, imageIdOf } from '../image-id.ts';
 import { isAdopted } from '../launch-state.ts';
@@ -29,6 +29,8 @@ export async function updateVm(work: LaunchWork): Promise<Drift | undefined> {
   return driftOf(work, nodeClass);
 }
 
+export const firewallComment = (uid: string): string => `nodeyard machine=${uid}`;
+
 export async function applySecurityGroups(
   work: LaunchWork,
   { securityGroups = [] }: ProxmoxNodeClassSpec,
@@ -37,7 +39,7 @@ export async function applySecurityGroups(
   await ourConfig(work);
   await work.intend();
   await syncSecurityGroups(work.region.client, work.vm, securityGroups, {
-    comment: `nodeyard machine=${work.identity.uid}`,
+    comment: firewallComment(work.identity.uid),
     takeOver: isAdopted(work.vm),
   });
 }
@@ -66,8 +68,8 @@ async function applyTags(work: LaunchWork, wanted: string[] = []): Promise<void>
  */
 async function updateInPlace(work: LaunchWork, spec: ProxmoxNodeClassSpec): Promise<void> {
   const { run } = work;
-  // A rule names its Machine, so one on a warm VM would look hand-made to the Machine that takes it over.
-  const groups = isWarm(run.machine) ? undefined : spec.securityGroups;
+  // A rule names its Machine, and a VM that is stopped needs none.
+  const groups = isStoppedWarm(run) ? undefined : spec.securityGroups;
   const nodeClass = { ...spec, securityGroups: groups && storedGroups(groups) };
   const { tags, securityGroups, resourcePool } = nodeClass;
   const { startOnBoot } = run.machine.spec;

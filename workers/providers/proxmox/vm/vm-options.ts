@@ -1,10 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ProxmoxNodeClassSpec } from '../../../../events/proxmox-node-class.ts';
+import type { Identity } from '../../../../shared/identity.ts';
 import type { Size } from '../../../../shared/instance-types.ts';
 import type { Launch, NicIntent, VmIntent } from '../../../../shared/store/machine-state.ts';
 import { formatProperties, parseProperties } from '../client/property-string.ts';
 import { hotplugOptions, overrides } from '../inheritance.ts';
-import { TAG } from '../marker.ts';
+import { launchUuid, TAG } from '../marker.ts';
 import { withNetworks } from '../networks.ts';
 import { pinningOptions } from '../placement/pinning.ts';
 import {
@@ -15,6 +16,7 @@ import {
   nicsOf,
   type Options,
   tagsOf,
+  uuidOf,
   type VmConfig,
 } from '../vm-config.ts';
 
@@ -65,10 +67,16 @@ function networkOptions(config: VmConfig, vm: VmIntent, { size, spec }: Launch):
   return options;
 }
 
+const encoded = (text: string): string => Buffer.from(text).toString('base64');
+
+/** Whether a launch has made more of a VM than a bare clone. One that was a standby keeps the standby's UUID. */
+export const wasConfigured = (config: VmConfig, owner: Identity, vmid: number): boolean =>
+  uuidOf(config) === launchUuid(owner) || parseProperties(config.smbios1 ?? '').serial === encoded(`i=${vmid}`);
+
 /** The Proxmox cloud controller manager reads the instance type from the SKU, and matches the UUID to the Node's. */
-function smbios(launch: Launch, vm: VmIntent): string {
-  const encoded = (text: string): string => Buffer.from(text).toString('base64');
-  const serial = encoded(`h=${launch.hostname};i=${vm.vmid}`);
+function smbios(launch: Launch, vm: VmIntent, isStandby: boolean): string {
+  // A running VM's serial cannot change, so a standby's has no name.
+  const serial = encoded(isStandby ? `i=${vm.vmid}` : `h=${launch.hostname};i=${vm.vmid}`);
   return formatProperties({ uuid: vm.uuid, base64: true, sku: encoded(launch.size.type.name), serial });
 }
 
@@ -77,7 +85,8 @@ function seedOptions(config: VmConfig, launch: Launch, vm: VmIntent): Options {
   const drives = drivesOf(config);
   const builtIn = drives.find(isCloudInitDrive);
   const isOpen = (slot: string): boolean => drives.every((drive) => drive.slot !== slot || drive.volid === 'none');
-  const slot = (drives.find(({ volid }) => volid === vm.iso?.volid) ?? builtIn)?.slot ?? SEED_SLOTS.find(isOpen);
+  const seeded = drives.find(({ volid }) => volid === vm.iso?.volid || volid === vm.standby?.iso.volid);
+  const slot = (seeded ?? builtIn)?.slot ?? SEED_SLOTS.find(isOpen);
   if (!slot) throw new Error(`the template has no free drive for the seed. Free one of ${SEED_SLOTS.join(', ')}.`);
   if (vm.iso) {
     const attached = drives.some(({ volid }) => volid === vm.iso?.volid);
@@ -111,7 +120,7 @@ function needsAgent(config: VmConfig, { spec }: Launch, vm: VmIntent): boolean {
 }
 
 /** All that makes a fresh clone this launch's VM. */
-export function launchOptions(config: VmConfig, launch: Launch, vm: VmIntent): Options {
+export function launchOptions(config: VmConfig, launch: Launch, vm: VmIntent, isStandby = false): Options {
   const { spec, size } = launch;
   const inheritedNuma = Object.keys(config).filter((key) => /^numa\d+$/.test(key));
   const agent = formatProperties({ ...parseProperties(config.agent ?? '', 'enabled'), enabled: true }, 'enabled');
@@ -127,7 +136,7 @@ export function launchOptions(config: VmConfig, launch: Launch, vm: VmIntent): O
     ...(spec.startOnBoot === undefined ? {} : { onboot: String(Number(spec.startOnBoot)) }),
     ...(needsAgent(config, launch, vm) ? { agent } : {}),
     ...seedOptions(config, launch, vm),
-    smbios1: smbios(launch, vm),
+    smbios1: smbios(launch, vm, isStandby),
     ...overrides(config, vm.nics),
   };
 }

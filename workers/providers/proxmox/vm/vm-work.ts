@@ -1,7 +1,7 @@
 import { ageMs } from '../../../../shared/clock.ts';
 import type { Identity } from '../../../../shared/identity.ts';
 import type { VmIntent } from '../../../../shared/store/machine-state.ts';
-import { type Progress, showProgress } from '../../run.ts';
+import { isWarm, type Progress, showProgress } from '../../run.ts';
 import { type ProxmoxDeps, regionNamed } from '../deps.ts';
 import { intentOf, type ProxmoxRun } from '../launch-state.ts';
 import type { Region } from '../region.ts';
@@ -14,6 +14,10 @@ export interface VmWork<V extends VmTarget = VmTarget> {
   readonly vm: V;
   /** The name that the launch gives its VM. The sweep knows none. */
   hostname?: string;
+  /** It is a warm VM, which another Machine may take over. */
+  isWarm?: boolean;
+  /** A node is seconds from Ready, so tasks are not left to the host's shared polling. */
+  readonly isUrgent?: boolean;
   deps: ProxmoxDeps;
   region: Region;
   identity: Identity;
@@ -35,6 +39,10 @@ export function workOn(deps: ProxmoxDeps, run: ProxmoxRun): LaunchWork {
     identity,
     stop,
     hostname: run.launch.hostname,
+    isWarm: isWarm(run.machine),
+    get isUrgent() {
+      return Boolean(run.launch.vm?.warm && run.launch.vm.standby);
+    },
     region: regionNamed(deps, intentOf(run).region),
     get vm() {
       return intentOf(run);
@@ -80,12 +88,12 @@ export const vmPath = ({ vm }: VmWork): string => `/nodes/${encodeURIComponent(v
 
 /** Waits for the task that a call started, if it started one: older versions do some of this work in the call. */
 export async function finish(
-  { region, stop }: Pick<VmWork, 'region' | 'stop'>,
+  { region, stop, isUrgent }: Pick<VmWork, 'region' | 'stop' | 'isUrgent'>,
   upid: unknown,
   patienceMs?: number,
 ): Promise<void> {
   if (typeof upid === 'string')
-    await region.client.waitForTask(upid, { timeoutMs: TASK_WAIT_MS, patienceMs, signal: stop });
+    await region.client.waitForTask(upid, { timeoutMs: TASK_WAIT_MS, patienceMs, isUrgent, signal: stop });
 }
 
 export async function isRunning(work: VmWork): Promise<boolean> {

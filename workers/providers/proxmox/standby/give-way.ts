@@ -1,0 +1,70 @@
+// Machines are placed, moved and resized as if there were no standbys. Those in the way are deleted here.
+
+import { amend, timestamp } from '../../../../shared/commit.ts';
+import { demandOf } from '../../../../shared/providers/proxmox-hosts.ts';
+import { again } from '../../../../shared/queue/queue.ts';
+import { findIn, type Index, type Row } from '../../../../shared/store/store.ts';
+import type { Pending } from '../../provider.ts';
+import { addLoad, hostLoads, untakenStandbys } from '../capacity.ts';
+import type { ProxmoxDeps } from '../deps.ts';
+import type { LaunchWork } from '../vm/vm-work.ts';
+
+type MachineRow = Row<'Machine'>;
+
+/** The reason of a Machine that waits for a standby to go. */
+export const MAKING_ROOM = 'MakingRoom';
+
+const POLL_MS = 500;
+
+/** By `<region>/<host>`. */
+const standbysByHost: Index<'Machine'> = {
+  kind: 'Machine',
+  groupOf: ({ private: { standby, launch } }) =>
+    standby && launch?.vm && launch.removal !== 'destroyed' ? `${launch.vm.region}/${launch.vm.host}` : undefined,
+};
+
+const isLeaving = ({ resource, private: state }: MachineRow): boolean =>
+  Boolean(resource.metadata.deletionTimestamp || state.failure || state.launch?.abandoned || state.takenBy);
+
+const worthOf = (row: MachineRow): number => (isLeaving(row) ? 0 : row.resource.status.phase === 'Warm' ? 2 : 1);
+
+/** The standbys that can give way. Those that are leaving anyway come first, and then those that are not up yet. */
+export const firstToGo = (machines: MachineRow[]): MachineRow[] =>
+  untakenStandbys(machines).sort((a, b) => worthOf(a) - worthOf(b));
+
+/** Deletes a standby. Its own life cycle then takes it through the gate, and its class makes another. */
+export async function giveWay(deps: ProxmoxDeps, standby: MachineRow, message: string): Promise<void> {
+  if (isLeaving(standby)) return;
+  const edit = ({ resource: { metadata } }: MachineRow): void => {
+    metadata.deletionTimestamp = timestamp(deps);
+    metadata.generation++;
+  };
+  await amend(deps, standby, edit, { history: [{ type: 'GaveWay', message }] });
+}
+
+/** Deletes the standbys for which a host has no room beside this Machine. Done once none of those still runs. */
+export async function makeRoom({ deps, region, run, vm }: LaunchWork, host = vm.host): Promise<Pending> {
+  if (run.state.standby || (await findIn(deps.store, standbysByHost, `${region.name}/${host}`)).length === 0)
+    return undefined;
+  const machines = await deps.store.view('Machine');
+  const standbys = firstToGo(machines).filter((row) => standbysByHost.groupOf(row) === `${region.name}/${host}`);
+  const loadWithin = async (maxAgeMs?: number) =>
+    hostLoads(region.name, await region.inventory(maxAgeMs), machines, deps).find(({ name }) => name === host);
+  let load = await loadWithin();
+  const isCrowded = (): boolean => Boolean(load && (load.usedMemory > load.memory || load.usedCpu > load.cpu));
+  // An older list may show a VM that has gone since, and one more standby would go for it.
+  if (isCrowded() && !standbys.every(isLeaving)) load = await loadWithin(0);
+
+  const running: string[] = [];
+  for (const standby of standbys) {
+    const { launch } = standby.private;
+    if (!launch || !isCrowded()) break;
+    await giveWay(deps, standby, `Machine "${run.machine.metadata.name}" needs its room on ${host}`);
+    const { cpu, memory } = demandOf(launch.size);
+    addLoad(load, { cpu: -cpu, memory: -memory, machines: 0 });
+    if (launch.vm?.startedAt) running.push(standby.resource.metadata.name);
+  }
+  if (running.length === 0) return undefined;
+  const reason = `waiting for the standby ${running.join(', ')} to leave ${host}`;
+  return { ...again(Math.min(POLL_MS, deps.proxmox.inventoryAge), reason), cause: MAKING_ROOM };
+}

@@ -1,0 +1,58 @@
+// What kind of warm VM a class keeps.
+
+import { classOptions } from '../../../../events/class-options.ts';
+import type { MachineSpec } from '../../../../events/machine.ts';
+import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
+import type { MachineState } from '../../../../shared/store/machine-state.ts';
+import { readClassSecrets } from '../../../secrets.ts';
+import { softwareOfClass } from '../../../wanted-software.ts';
+import type { Zone } from '../class/resolve-class.ts';
+import type { ProxmoxDeps } from '../deps.ts';
+import { classMisfit, type Misfit, warmSpec } from './fit.ts';
+
+/** A class's condition: whether standbys can be made. */
+export const STANDBYS_USABLE = 'StandbysUsable';
+/** A Machine's condition: whether its launch got a standby, and if not, why. */
+export const FROM_STANDBY = 'FromStandby';
+
+export interface WarmPlan {
+  spec: MachineSpec;
+  /** Set if they are standbys. */
+  standby?: MachineState['standby'];
+  /** Why they are stopped clones, although the class asks for standbys. */
+  misfit?: Misfit;
+}
+
+/** Undefined if there is no telling now. Then no warm VM is made, and none is replaced for its kind. */
+export async function planWarm(
+  deps: ProxmoxDeps,
+  nodeClass: ProxmoxNodeClass,
+  zones: Zone[],
+  present: MachineState['standby'],
+): Promise<WarmPlan | undefined> {
+  const { name, annotations } = nodeClass.metadata;
+  const { warm, warmState, warmSize } = classOptions(annotations);
+  const stopped = { spec: warmSpec(name) };
+  if (warm === 0 || warmState === 'stopped') return stopped;
+  if (zones.length === 0) return undefined;
+
+  const spec = warmSpec(name, warmSize);
+  const { templates } = await readClassSecrets(deps, nodeClass);
+  const { instanceTypes, proxmox } = deps;
+  const misfit = classMisfit({ spec, images: zones.map((zone) => zone.template), templates, instanceTypes, proxmox });
+  if (misfit) return { ...stopped, misfit };
+  if (zones.some(({ isoStorage }) => !isoStorage))
+    return { ...stopped, misfit: { reason: 'NoIsoStorage', message: 'a host has no storage that takes a seed ISO' } };
+
+  const { wanted, possible, unasked } = await softwareOfClass(deps, spec.classRef);
+  if (unasked.length > 0 && present) return { spec, standby: present };
+  const software = wanted.find(({ join }) => join === 'kubeadm') ?? wanted[0] ?? possible[0];
+  const { sandboxImage } = deps.install;
+  if (software?.join === 'kubeadm')
+    return { spec, standby: { join: software.join, version: software.version, sandboxImage } };
+  if (unasked.length > 0) return undefined;
+  const message = software
+    ? `its Machines join with ${software.join}, and standbys are prepared only for kubeadm`
+    : 'nodeyard joins its Machines to no cluster';
+  return { ...stopped, misfit: { reason: 'Join', message } };
+}
