@@ -2,16 +2,18 @@ import { expect, vi } from 'vitest';
 import { crdOf } from '../../workers/mirror/crds.ts';
 import { KARPENTER_KINDS, type MirroredKind, pathOf } from '../../workers/mirror/objects.ts';
 import type { ControlPlane } from './control-plane.ts';
+import { until as waitUntil } from './until.ts';
 
 /** Repeats `check` until it passes. Unlike `expect.poll`, it also works in hooks and concurrent tests. */
 export const eventually = <T>(check: () => T | Promise<T>) => vi.waitFor(check, { timeout: 110_000, interval: 200 });
 
-/** Installs our CRDs, and waits until they are served. */
+/** Installs our CRDs, and waits until they are served. Benchmarks use it too, and `eventually` needs a test. */
 export async function installCrds({ client }: ControlPlane, kinds: readonly MirroredKind[] = KARPENTER_KINDS) {
   await Promise.all(
     kinds.map(async (kind) => {
       await client.create('/apis/apiextensions.k8s.io/v1/customresourcedefinitions', crdOf(kind));
-      await eventually(() => client.list(pathOf(kind)));
+      const isServed = () => client.list(pathOf(kind)).catch(() => false);
+      await waitUntil(`the CRD of ${kind}`, isServed, { pollMs: 200, timeoutMs: 110_000 });
     }),
   );
 }
