@@ -26,6 +26,10 @@ test.each([
   expect(burstBoundMs({ ...even, clone, copiesAtFullSpeed: speed }, running)).toBe(FIXED_MS + cloningMs);
 });
 
+test('a seed adds the time at the lock in which the cloud-init drive is freed', () => {
+  expect(burstBoundMs({ ...even, clone: 'linked', seeds: true })).toBe(FIXED_MS + 17 * 200 + 2000 + 100);
+});
+
 test('a lone VM takes the drawn durations of the quickest host', () => {
   const variation = { seed: 7, spread: 0.3 };
   const drawn = (host) =>

@@ -2,6 +2,8 @@ import { type Durations, durationFactor, type Variation } from '../../sandbox/pr
 
 export interface Burst {
   clone: 'linked' | 'full';
+  /** Each VM gets a seed ISO in place of its cloud-init drive. */
+  seeds?: boolean;
   vms: number;
   /** Each has its own storage, with a template on it. */
   hosts: string[];
@@ -33,8 +35,10 @@ function cloneEnds({ clone, durations, variation, copiesAtFullSpeed }: Burst, ho
 
 /** A host's nth start cannot begin before n clones have ended and been configured. A seed is uploaded meanwhile. */
 function startEnds(burst: Burst, host: string, count: number) {
-  const { taskStartup, configWrite, qmconfig, qmstart } = burst.durations;
-  const configure = Math.min(configWrite, taskStartup + qmconfig * (1 - burst.variation.spread));
+  const { taskStartup, storageLockHold, configWrite, qmconfig, qmstart } = burst.durations;
+  const write = Math.min(configWrite, taskStartup + qmconfig * (1 - burst.variation.spread));
+  // Freeing the cloud-init drive takes the storage lock once more.
+  const configure = write + (burst.seeds ? storageLockHold : 0);
   return cloneEnds(burst, host, count).map(
     (cloned, ordinal) =>
       cloned + configure + taskStartup + qmstart * durationFactor(burst.variation, host, 'qmstart', ordinal),

@@ -50,7 +50,7 @@ export function ourBurst(clone: Clone, { seeds, load, ...options }: BurstOptions
     expectSameVms(sim);
     const seeded = sim.vms().filter(({ running, config }) => running && Object.values(config).join().includes(':iso/'));
     if (seeded.length !== (seeds ? VMS : 0)) throw new Error(`${seeded.length} VMs have a seed`);
-    const burst = { ...simulator, clone, vms: VMS, hosts: defaultHosts.map(({ name }) => name) };
+    const burst = { ...simulator, clone, seeds, vms: VMS, hosts: defaultHosts.map(({ name }) => name) };
     return {
       ms: ended - began,
       boundMs: burstBoundMs(burst),
