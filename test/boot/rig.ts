@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import type { V1Node, V1Pod } from '@kubernetes/client-node';
 import { expect } from 'vitest';
+import type { Guest } from '../../sandbox/proxmox/guest-port.ts';
 import { startControlPlane } from '../support/control-plane.ts';
 import { openYard } from '../support/yard.ts';
 import type { Network } from './network.ts';
@@ -68,12 +69,14 @@ export async function openRig({ name, network, disk, suite = 'bookworm', config,
           // An emulated guest on a busy machine may miss a few heartbeats.
           controllerFlags: { 'node-monitor-grace-period': '5m' },
         });
+  const boot = qemuGuests({ images: imagesOf(suite), disk, network, folder, logs });
+  const guests = new Map<number, Guest>();
   const yard = await openYard({
     buildsClusters: !cluster,
     cluster,
     config: { sweepInterval: '20s', timeouts: { join: '25m' }, ...config },
     simulator: {
-      guests: qemuGuests({ images: imagesOf(suite), disk, network, folder, logs }),
+      guests: (vm) => guests.set(vm.vmid, boot(vm)).get(vm.vmid),
       bridges: [{ name: 'vmbr0', cidr, gateway }],
       templates: [{ name: 'ubuntu-24.04', config: template }],
     },
@@ -99,6 +102,14 @@ export async function openRig({ name, network, disk, suite = 'bookworm', config,
     cluster,
     address,
     node,
+    /** Has each guest's console, in a file with the name that its VM had at its start. */
+    logs,
+    /** Runs a script as root through the guest agent, and gives what it printed. */
+    async inGuest(vmid: number, script: string) {
+      const { exitcode, out, err } = await guests.get(vmid).exec(['sh', '-c', script]);
+      if (exitcode !== 0) throw new Error(`${script}: ${out}${err}`);
+      return out.trim();
+    },
     /** What every VM of the rig has in its spec. */
     vmSpec: {
       cluster: 'test',
@@ -113,7 +124,7 @@ export async function openRig({ name, network, disk, suite = 'bookworm', config,
     pod: (name: string, namespace = 'default') =>
       cluster.client.get<V1Pod>(`/api/v1/namespaces/${namespace}/pods/${name}`),
     /** Reboots a Machine, and checks that it comes back as the same Node, at the same address, with the same host key. */
-    async expectToSurviveReboot(machine: string) {
+    async expectToSurviveReboot(machine: string, at = address) {
       const before = await node(machine);
       expect((await yard.call('POST', `/v1/machines/${machine}/reboot`)).status).toBe(202);
       await expect
@@ -125,8 +136,8 @@ export async function openRig({ name, network, disk, suite = 'bookworm', config,
       expect(after).toMatchObject({ metadata: { uid: before.metadata.uid }, status: { conditions: isReady } });
       expect(after.status.addresses).toEqual(before.status.addresses);
       expect(after.spec.unschedulable).toBeUndefined();
-      expect(await ssh('sudo cloud-init status --wait')).toContain('status: done');
-      expect(await ssh('hostname')).toBe(machine);
+      expect(await ssh('sudo cloud-init status --wait', at)).toContain('status: done');
+      expect(await ssh('hostname', at)).toBe(machine);
     },
     async close() {
       writeFileSync(join(logs, 'nodeyard.log'), yard.logs.join(''));

@@ -15,24 +15,25 @@ const WAIT_SCRIPT = '/run/nodeyard/standby.py';
 
 // It is Python because cloud-init is: loading cloud-init is much of each stage's time, and here that is done ahead.
 const WAIT = `"""Written by nodeyard. Waits for a Machine's seed, and has cloud-init apply it as at a first boot."""
-import contextlib, gc, glob, importlib, json, multiprocessing, os, pkgutil, socket, subprocess, sys, tempfile, time
+import contextlib, gc, glob, importlib, json, multiprocessing, os, pathlib, pkgutil, socket, subprocess, sys, tempfile, time
 
 import cloudinit.config
 from cloudinit.cmd.main import main
 from cloudinit.stages import Init
 
-JOIN_EARLY = "/run/nodeyard/join-early.cfg"
 
-
-def cloud_init(*arguments, **environment):
-    def stage():
-        os.environ.update(environment)
+def cloud_init(*arguments, **settings):
+    def stage(path):
+        os.environ["CLOUD_CFG"] = path
         sys.argv = ["cloud-init", *arguments]
         main()
 
-    process = multiprocessing.get_context("fork").Process(target=stage)
-    process.start()
-    process.join()
+    with tempfile.NamedTemporaryFile("w", dir="/run/nodeyard") as file:
+        json.dump(settings, file)
+        file.flush()
+        process = multiprocessing.get_context("fork").Process(target=stage, args=[file.name])
+        process.start()
+        process.join()
 
 
 def first_sectors(drive):
@@ -40,24 +41,37 @@ def first_sectors(drive):
         return medium.read(65536)
 
 
-def holds_machine_seed(drive):
+def files_on(drive):
     with tempfile.TemporaryDirectory() as folder:
         if subprocess.run(["mount", "-t", "iso9660", "-o", "ro", drive, folder]).returncode != 0:
-            return False
-        names = os.listdir(folder)
+            return {}
+        files = {path.name: path.read_bytes() for path in pathlib.Path(folder).iterdir() if path.is_file()}
         subprocess.run(["umount", folder], check=True)
-        return "meta-data" in names and "${MARKER_FILE}" not in names
+        return files
 
 
-drive = sys.argv[1]
+def await_machine_seed(drive):
+    """Gives the standby's own seed, and the one that took its place."""
+    seen, own = None, {}
+    while True:
+        sectors = first_sectors(drive)
+        if sectors and sectors != seen:
+            files = files_on(drive)
+            if "${MARKER_FILE}" in files:
+                own = files
+            elif "meta-data" in files:
+                return own, files
+            seen = sectors if files else None
+        # A DHCP server may have set another name.
+        socket.sethostname("${STANDBY_HOSTNAME}")
+        time.sleep(0.2)
+
+
 for module in pkgutil.iter_modules(cloudinit.config.__path__, "cloudinit.config."):
     with contextlib.suppress(ImportError):
         importlib.import_module(module.name)
-
 # The later stages have done the image's own work at this boot, so the join need not wait for them.
-with open(JOIN_EARLY, "w") as file:
-    modules = Init().cfg["cloud_init_modules"] + ["set_passwords", "runcmd", "scripts_user"]
-    json.dump({"cloud_init_modules": modules}, file)
+up_to_join = Init().cfg["cloud_init_modules"] + ["set_passwords", "runcmd", "scripts_user"]
 gc.freeze()
 
 # From here on, a reboot too starts afresh with whichever seed is in the drive.
@@ -65,19 +79,14 @@ cloud_init("clean", "--logs")
 for path in glob.glob("/run/cloud-init/*.json") + glob.glob("/run/cloud-init/.instance-id"):
     os.remove(path)
 
-seen = None
-while True:
-    sectors = first_sectors(drive)
-    if sectors and sectors != seen and holds_machine_seed(drive):
-        break
-    seen = sectors
-    # A DHCP server may have set another name.
-    socket.sethostname("${STANDBY_HOSTNAME}")
-    time.sleep(0.2)
-
-cloud_init("init", "--local")
-subprocess.Popen(["networkctl", "reload"])
-cloud_init("init", CLOUD_CFG=JOIN_EARLY)
+own, seed = await_machine_seed(sys.argv[1])
+# The same fixed addresses need no change. A DHCP server has to learn the new hostname.
+keeps_network = own.get("network-config") == seed["network-config"] and b"dhcp" not in seed["network-config"]
+network = {"network": {"config": "disabled"}} if keeps_network else {}
+cloud_init("init", "--local", **network)
+if not keeps_network:
+    subprocess.run(["networkctl", "reload"])
+cloud_init("init", cloud_init_modules=up_to_join, **network)
 cloud_init("modules", "--mode=config")
 cloud_init("modules", "--mode=final")
 `;
