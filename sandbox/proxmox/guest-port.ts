@@ -58,6 +58,8 @@ export interface Guest {
   ejectSeed?(): Promise<void>;
   /** Called when another ISO is put into the running VM's CD-ROM drive. */
   insertSeed?(iso: Uint8Array): Promise<void>;
+  /** Called when a disk of the running VM, such as `scsi0`, has grown. */
+  growDisk?(slot: string, bytes: number): Promise<void>;
   agentReady(): Promise<boolean>;
   /** The name that the kernel has now, which need not be the one on the disk. */
   hostName(): Promise<string>;

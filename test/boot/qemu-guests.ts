@@ -49,7 +49,7 @@ export function qemuGuests(options: QemuOptions): GuestFactory {
     return {
       ...guestAgent(agent),
       ejectSeed: () => command('eject', { id: 'cdrom', force: true }),
-      resizeDisk: (bytes) => command('block_resize', { device: 'virtio0', size: bytes }),
+      growDisk: (_slot, size) => command('block_resize', { device: 'virtio0', size }),
       async insertSeed(iso) {
         // The file that QEMU has open must not change under it.
         const filename = file(`${randomUUID()}.iso`);

@@ -108,6 +108,7 @@ function resize(call: Call): string {
     volume.size = wanted;
     const resized = printProperties(file, { ...options, size: formatSize(wanted) });
     changeVm(call, vm, 'resize', { config: { ...vm.config, [disk]: resized } });
+    await cluster.guests.get(vm.vmid)?.guest.growDisk?.(disk, wanted);
   });
 }
 
