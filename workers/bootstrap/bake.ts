@@ -111,6 +111,14 @@ hostname nodeyard-baking-strip
 systemd-run --no-block --unit nodeyard-bake -p After=cloud-final.service sh ${SEED}/bake-strip || fail strip
 `;
 
+// With only fixed addresses, older versions of systemd hold up a boot for some 13 s while they ask for an IPv6 router.
+// A node that has joined waits as its template does.
+const SKIP_ROUTER_WAIT = `mkdir -p /etc/systemd/system/systemd-networkd-wait-online.service.d
+cat >/etc/systemd/system/systemd-networkd-wait-online.service.d/20-nodeyard.conf <<'UNIT'
+[Service]
+ExecCondition=/bin/sh -c 'test -e /etc/kubernetes/kubelet.conf || grep -qrsiE "^(DHCP=(yes|true|ipv)|IPv6AcceptRA=(yes|true))" /run/systemd/network /etc/systemd/network'
+UNIT`;
+
 // crictl goes through the mirrors and logins of containerd's configuration, which ctr does not read.
 const PULL_SANDBOX_IMAGE = `has containerd || exit 0
 pull() {
@@ -195,7 +203,7 @@ export function bakeSeed(asked: BakeInput, { software, forControlPlane }: BakeRe
     'network-config': defaultNetworkConfig(network),
     bake: driver(credentials.length > 0),
     'bake-agent': installScript(input, START_AGENT),
-    'bake-install': kubeadmInstallScript(input, version, [forControlPlane && INSTALL_KEEPALIVED]),
+    'bake-install': kubeadmInstallScript(input, version, [SKIP_ROUTER_WAIT, forControlPlane && INSTALL_KEEPALIVED]),
     'bake-images': installScript(input, PULL_SANDBOX_IMAGE, controlPlaneImages),
     'bake-strip': stripScript(credentials),
   };
