@@ -45,13 +45,14 @@ interface RigOptions {
   config?: Record<string, unknown>;
   /** The templates' own settings. */
   template?: Record<string, string>;
+  hosts?: { name: string }[];
 }
 
 /**
  * nodeyard, and a simulated Proxmox whose VMs really boot from this disk. There is a real control plane too, unless the
  * disk is the one on which nodeyard makes its own.
  */
-export async function openRig({ name, network, disk, suite = 'bookworm', config, template }: RigOptions) {
+export async function openRig({ name, network, disk, suite = 'bookworm', config, template, hosts }: RigOptions) {
   const { gateway, address, cidr } = network;
   const folder = mkdtempSync(join(tmpdir(), 'nodeyard-boot-'));
   const logs = join(CACHE, 'logs', name);
@@ -77,6 +78,7 @@ export async function openRig({ name, network, disk, suite = 'bookworm', config,
     config: { sweepInterval: '20s', timeouts: { join: '25m' }, ...config },
     simulator: {
       guests: (vm) => guests.set(vm.vmid, boot(vm)).get(vm.vmid),
+      ...(hosts && { hosts }),
       bridges: [{ name: 'vmbr0', cidr, gateway }],
       templates: [{ name: 'ubuntu-24.04', config: template }],
     },

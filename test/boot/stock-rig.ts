@@ -17,7 +17,9 @@ export async function openStockRig(name: string, subnet: number, suite = 'bookwo
     sandboxImage: SANDBOX_IMAGE,
   };
   const template = { ipconfig0: `ip=${network.cidr},gw=${network.gateway}` };
-  const rig = await openRig({ name, network, disk: 'stock', suite, template, config: { install } });
+  // Each host would bake at once.
+  const hosts = [{ name: 'pve-1' }];
+  const rig = await openRig({ name, network, disk: 'stock', suite, template, hosts, config: { install } });
   const { yard } = rig;
   const classWith = (annotations: Record<string, string>) =>
     classManifest('default', {}, { 'nodeyard.dev/clone': 'linked', ...annotations });

@@ -90,6 +90,7 @@ const aptFromMirror = (mirror: string) => `apt_get() (
   . /etc/os-release
   components=main
   if [ "$ID" = ubuntu ]; then components='main universe'; fi
+  mkdir -p /var/lib/nodeyard
   sources=/var/lib/nodeyard/mirror.list
   for suite in "$VERSION_CODENAME" "$VERSION_CODENAME-updates"; do
     echo deb ${shellWord(mirror)} "$suite $components"
