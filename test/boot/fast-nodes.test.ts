@@ -47,11 +47,11 @@ describe.each([
   it('makes a bake from which a node joins with no mirror', async () => {
     await rig.bake();
     rig.mirror.close();
-    const node = await launch('cold', { resources: { disk: '40Gi' } });
+    const node = await launch('cold-node', { resources: { disk: '40Gi' } });
     cold = node;
     expect(node.status.bake).toBeDefined();
     expect(await node.inGuest('ls /var/lib/cloud/instances')).toBe(String(node.status.vmid));
-    await rig.yard.remove('Machine', 'cold');
+    await rig.yard.remove('Machine', 'cold-node');
   });
 
   it('has a standby that waits with containerd up, and with no user or token', async () => {
@@ -63,7 +63,7 @@ describe.each([
   it('gives the standby a name, an address and a larger disk, and it ends up like a cold node with no reboot', async () => {
     const { vmid } = (await rig.standby()).status;
     const bootId = await rig.inGuest(vmid, BOOT_ID);
-    const hot = await launch('hot', { ...rig.ownAddress, resources: { disk: '40Gi' } });
+    const hot = await launch('hot-node', { ...rig.ownAddress, resources: { disk: '40Gi' } });
     expect(hot.status.vmid).toBe(vmid);
     expect(await hot.inGuest(BOOT_ID)).toBe(bootId);
     expect(hot.state).toBe(cold.state);
@@ -77,11 +77,11 @@ describe.each([
 
   it('keeps that node as it is over a reboot', async () => {
     await rig.yard.apply(rig.classWith({ 'nodeyard.dev/bake': 'true' }));
-    await rig.expectToSurviveReboot('hot', rig.ownAddress.address.split('/')[0]);
+    await rig.expectToSurviveReboot('hot-node', rig.ownAddress.address.split('/')[0]);
   });
 
   it('leaves nothing once the Machine and the annotations are gone', async () => {
-    await rig.yard.remove('Machine', 'hot');
+    await rig.yard.remove('Machine', 'hot-node');
     await rig.yard.apply(rig.classWith({}));
     await expect.poll(() => rig.yard.list('Machine')).toEqual([]);
     expect(rig.yard.sim.vms().filter(({ name }) => name !== 'ubuntu-24.04')).toEqual([]);
