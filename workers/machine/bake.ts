@@ -79,7 +79,10 @@ export async function sealBake(run: MachineRun): Promise<Outcome> {
   await run.save(runClock('launch', run.deps.timeouts.launch), shown);
   const pending = (await removeTokenAndSeed(run)) ?? (await bakerOf(run).seal(run));
   if (pending) return pending;
-  await run.save(stopClock, showBaked(run), ({ launch }) => Object.assign(launch, { bakeStep: 'sealed' }));
+  await run.save(stopClock, showBaked(run), ({ launch, state, status }) => {
+    launch.bakeStep = 'sealed';
+    status.kubernetesVersion = state.bake?.software.version;
+  });
   return again(0, 'it is baked');
 }
 

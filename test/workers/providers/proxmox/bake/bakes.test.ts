@@ -1,7 +1,7 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { simulatedGuests } from '../../../../../sandbox/guest/simulated-guests.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../../../support/control-plane.ts';
-import { withCondition } from '../../../../support/templates.ts';
+import { builtClass, builtTemplate, expectValidRequests, withCondition } from '../../../../support/templates.ts';
 import { classManifest, openYard, showing, templateManifest, type Yard } from '../../../../support/yard.ts';
 
 const BAKE = { 'nodeyard.dev/bake': 'true' };
@@ -189,6 +189,22 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await yard.gone('Machine', second.metadata.name);
     const [third] = await bakesIn('Baked');
     expect(yard.sim.vm(third.status.vmid).config.description).toContain('from template 7999');
+  });
+
+  test("a ProxmoxTemplate's builds are baked, and its rebuild is held up by no clone of a bake", async () => {
+    await yard.apply(builtTemplate(), builtClass({}, { ...BAKE, ...LINKED }));
+    await bakesIn('Baked', 'Baked', 'Baked');
+    const { status } = await join('node');
+    const { zones } = (await yard.get('ProxmoxTemplate', 'noble')).status;
+    await yard.apply(builtTemplate({ sourceImage: { url: 'https://images.example.com/noble-2.img' } }));
+    await expect.poll(drifted).toEqual(['node']);
+    await yard.until('Machine', status.bake, showing({ reason: 'Retiring' }));
+    await expect.poll(() => zones.flatMap((zone) => yard.sim.vm(Number(zone.split('/')[2])) ?? [])).toEqual([]);
+    await bakesIn('Baked', 'Baked', 'Baked', 'Baked');
+    expect([undefined, status.bake]).not.toContain((await join('next')).status.bake);
+    expectValidRequests(yard);
+    await yard.remove('ProxmoxNodeClass', 'default');
+    await yard.remove('ProxmoxTemplate', 'noble');
   });
 
   test('warm VMs come from the bake, and only a Machine that wants it takes one', async () => {
