@@ -7,5 +7,5 @@ export const BAKE_LABEL = 'nodeyard.dev/bake';
 export const isBake = ({ metadata }: { metadata: Pick<Metadata, 'owner' | 'labels'> }): boolean =>
   metadata.owner?.kind === 'ProxmoxNodeClass' && metadata.labels?.[BAKE_LABEL] !== undefined;
 
-/** A finished bake is a template, which holds no CPU, memory, device or address of its host. */
+/** Whether a bake is finished, and so a template. */
 export const isBaked = ({ status }: { status: { phase?: string | undefined } }): boolean => status.phase === 'Baked';

@@ -1,7 +1,6 @@
 import type { MachineSpec } from '../../../events/machine.ts';
 import type { ProxmoxNodeClassSpec } from '../../../events/proxmox-node-class.ts';
 import { toDiskGiB } from '../../../events/quantity.ts';
-import { isBaked } from '../../../shared/bakes.ts';
 import type { Size } from '../../../shared/instance-types.ts';
 import { type Demand, demandOf, keepingStandbys, shortfall } from '../../../shared/providers/proxmox-hosts.ts';
 import type { HostReport } from '../../../shared/store/records.ts';
@@ -59,7 +58,8 @@ export function hostLoads(
   for (const { resource, private: state } of machines) {
     const { vm, size, removal } = state.launch ?? {};
     if (vm?.region !== region || !size || removal === 'destroyed' || isWarm(resource)) continue;
-    if (isBaked(resource)) continue;
+    // A finished bake is a template, also while it is being removed.
+    if (state.launch?.bakeStep === 'sealed') continue;
     // Until the clone is done, a guest with this VMID may be somebody else's.
     if (vm.cloned || vm.standby || !vm.source) counted.add(vm.vmid);
     const listed = vm.cloned && inventory.guests.get(vm.vmid)?.host;
