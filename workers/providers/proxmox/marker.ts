@@ -1,5 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Identity } from '../../../shared/identity.ts';
+import { parseProperties } from './client/property-string.ts';
+import { uuidOf, type VmConfig } from './vm-config.ts';
 
 const NOTE = 'Managed by nodeyard. Without the next line it will no longer change or remove this VM.';
 const MARKER = /^nodeyard installation=(\w+) machine=([\w-]+) launch=(\w+) vmid=(\d+)[ \t\r]*$/gm;
@@ -39,6 +41,13 @@ const digest = ({ uid, launch }: Identity, purpose: string): string =>
 export function launchUuid(identity: Identity): string {
   return digest(identity, 'uuid').replace(/^(.{8})(.{4}).(.{3}).(.{3})(.{12}).*/, '$1-$2-4$3-8$4-$5');
 }
+
+/** A running VM's SMBIOS serial cannot change, so a standby's has no name. */
+export const standbySerial = (vmid: number): string => Buffer.from(`i=${vmid}`).toString('base64');
+
+/** Whether a launch has made more of a VM than a bare clone. One that was a standby keeps the standby's UUID. */
+export const wasConfigured = (config: VmConfig, owner: Identity, vmid: number): boolean =>
+  uuidOf(config) === launchUuid(owner) || parseProperties(config.smbios1 ?? '').serial === standbySerial(vmid);
 
 /** A locally administered MAC. Proxmox's own prefix leaves 24 bits, in which a few thousand VMs would collide. */
 export function launchMac(identity: Identity, nic: string): string {

@@ -9,7 +9,7 @@ import type { ProxmoxDeps, TemplateDeps } from './deps.ts';
 import { unrecordedDisks } from './disk-removal.ts';
 import { diskPlaces } from './disks/volumes.ts';
 import type { GuestFacts, Inventory } from './inventory.ts';
-import { isoOwner, launchUuid, markerOf, TAG } from './marker.ts';
+import { isoOwner, launchUuid, markerOf, TAG, wasConfigured } from './marker.ts';
 import type { Region } from './region.ts';
 import { hostPath } from './template/calls.ts';
 import { imageOwner } from './template/image.ts';
@@ -17,7 +17,6 @@ import { builderOf } from './template/run.ts';
 import { userOf } from './template/users.ts';
 import { destroyVm } from './vm/destroy.ts';
 import { partialCloneDisks } from './vm/partial-clone.ts';
-import { wasConfigured } from './vm/vm-options.ts';
 import { finish, type VmTarget, type VmWork } from './vm/vm-work.ts';
 import { deleteVolume } from './vm/volumes.ts';
 

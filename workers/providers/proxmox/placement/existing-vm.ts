@@ -9,12 +9,12 @@ import type { Row } from '../../../../shared/store/store.ts';
 import { SWEEP } from '../../../../shared/wakes.ts';
 import { newLaunchId } from '../../placement.ts';
 import type { ClassPlan } from '../class/resolve-class.ts';
+import { ignoreMissing } from '../client/errors.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import { driveOf, goesWithVm, matchDrives } from '../disks/listing.ts';
 import type { GuestFacts } from '../inventory.ts';
-import { isoOwner, markerOf } from '../marker.ts';
-import { vmOfMachine } from '../vm/forgotten.ts';
-import { wasConfigured } from '../vm/vm-options.ts';
+import { isoOwner, markerOf, wasConfigured } from '../marker.ts';
+import type { Region } from '../region.ts';
 import { bootDisk, cpusOf, drivesOf, memoryMiBOf, nicsOf, uuidOf, type VmConfig } from '../vm-config.ts';
 import { pinningOf } from './pinning.ts';
 import type { RegionView, Round } from './round.ts';
@@ -95,6 +95,30 @@ export async function findAdoptee(
       objection = `VM ${vmid} is named "${guest.name}", not "${name}". Check spec.vmid, or run "qm set ${vmid} --name ${name}" on ${guest.host}`;
   }
   throw new Unplaceable('AdoptionRefused', `cannot adopt: ${objection}.`);
+}
+
+interface MarkedVm {
+  guest: GuestFacts;
+  config: VmConfig;
+  owner: Identity;
+}
+
+/** The first of these guests that was made for the Machine, by a launch that is not known to be over. */
+export async function vmOfMachine(
+  { installation, store }: ProxmoxDeps,
+  region: Region,
+  guests: GuestFacts[],
+  uid: string,
+): Promise<MarkedVm | undefined> {
+  for (const guest of guests.filter(({ template }) => !template)) {
+    const config = await region.knownConfig(guest).catch(ignoreMissing);
+    const owner = markerOf(config?.description, guest.vmid);
+    if (!config || owner?.installation !== installation || owner.uid !== uid) continue;
+    if (!(await store.get('Tombstone', `${uid}/${owner.launch}`))?.resource.data.complete) {
+      return { guest, config, owner };
+    }
+  }
+  return undefined;
 }
 
 /**

@@ -1,45 +1,18 @@
 // A Store that was restored from a backup has forgotten the launches since. Their VMs are found by name and marker.
 
 import pTimeout from 'p-timeout';
-import type { Identity } from '../../../../shared/identity.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import { parseZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { Held, Relaunch } from '../../errors.ts';
-import { ignoreMissing, isProxmoxError } from '../client/errors.ts';
-import type { ProxmoxDeps } from '../deps.ts';
+import { isProxmoxError } from '../client/errors.ts';
 import type { GuestFacts } from '../inventory.ts';
-import { markerOf } from '../marker.ts';
+import { vmOfMachine } from '../placement/existing-vm.ts';
 import type { Region } from '../region.ts';
-import type { VmConfig } from '../vm-config.ts';
 import { hasOurName } from './locate.ts';
 import type { LaunchWork } from './vm-work.ts';
 
 /** A region that does not answer must not hold up a launch in another. */
 const OTHER_REGION_MS = 3000;
-
-interface MarkedVm {
-  guest: GuestFacts;
-  config: VmConfig;
-  owner: Identity;
-}
-
-/** The first of these guests that was made for the Machine, by a launch that is not known to be over. */
-export async function vmOfMachine(
-  { installation, store }: ProxmoxDeps,
-  region: Region,
-  guests: GuestFacts[],
-  uid: string,
-): Promise<MarkedVm | undefined> {
-  for (const guest of guests.filter(({ template }) => !template)) {
-    const config = await region.knownConfig(guest).catch(ignoreMissing);
-    const owner = markerOf(config?.description, guest.vmid);
-    if (!config || owner?.installation !== installation || owner.uid !== uid) continue;
-    if (!(await store.get('Tombstone', `${uid}/${owner.launch}`))?.resource.data.complete) {
-      return { guest, config, owner };
-    }
-  }
-  return undefined;
-}
 
 /** Ends this launch if one of the guests is another launch's VM for the same Machine. Placement then takes that up. */
 export async function yieldToVmAmong(work: LaunchWork, region: Region, guests: Iterable<GuestFacts>): Promise<void> {

@@ -1,11 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { ProxmoxNodeClassSpec } from '../../../../events/proxmox-node-class.ts';
-import type { Identity } from '../../../../shared/identity.ts';
 import type { Size } from '../../../../shared/instance-types.ts';
 import type { Launch, NicIntent, VmIntent } from '../../../../shared/store/machine-state.ts';
 import { formatProperties, parseProperties } from '../client/property-string.ts';
 import { hotplugOptions, overrides } from '../inheritance.ts';
-import { launchUuid, TAG } from '../marker.ts';
+import { standbySerial, TAG } from '../marker.ts';
 import { withNetworks } from '../networks.ts';
 import { pinningOptions } from '../placement/pinning.ts';
 import {
@@ -16,7 +15,6 @@ import {
   nicsOf,
   type Options,
   tagsOf,
-  uuidOf,
   type VmConfig,
 } from '../vm-config.ts';
 
@@ -69,14 +67,9 @@ function networkOptions(config: VmConfig, vm: VmIntent, { size, spec }: Launch):
 
 const encoded = (text: string): string => Buffer.from(text).toString('base64');
 
-/** Whether a launch has made more of a VM than a bare clone. One that was a standby keeps the standby's UUID. */
-export const wasConfigured = (config: VmConfig, owner: Identity, vmid: number): boolean =>
-  uuidOf(config) === launchUuid(owner) || parseProperties(config.smbios1 ?? '').serial === encoded(`i=${vmid}`);
-
 /** The Proxmox cloud controller manager reads the instance type from the SKU, and matches the UUID to the Node's. */
 function smbios(launch: Launch, vm: VmIntent, isStandby: boolean): string {
-  // A running VM's serial cannot change, so a standby's has no name.
-  const serial = encoded(isStandby ? `i=${vm.vmid}` : `h=${launch.hostname};i=${vm.vmid}`);
+  const serial = isStandby ? standbySerial(vm.vmid) : encoded(`h=${launch.hostname};i=${vm.vmid}`);
   return formatProperties({ uuid: vm.uuid, base64: true, sku: encoded(launch.size.type.name), serial });
 }
 
