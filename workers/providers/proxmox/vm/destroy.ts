@@ -99,9 +99,7 @@ async function remove(work: VmWork, config: VmConfig, permit: Permit, objects: T
     const found = await locate(work);
     if (found.state !== 'ours') return;
     // A disk named after another VMID, such as a CSI volume, is attached here but not ours; Proxmox spares it too.
-    const owned = drivesOf(found.config).filter(({ volid }) =>
-      new RegExp(`[:/](?:vm|base)-${vmid}-[^/]+$`).test(volid),
-    );
+    const owned = drivesOf(found.config).filter(({ volid }) => new RegExp(`[:/](?:vm|base)-${vmid}-`).test(volid));
     await work.intend({ cloned: true, volumes: owned.map(({ volid }) => volid) });
     await work.save({ destroyUpid: await vmApi(work).$delete({ purge: true }) });
     await followDestroy(work);
