@@ -15,7 +15,6 @@ import { moveInService, moveStopped, stopForMove, stopWithdrawn } from './migrat
 import { queueForPlacement } from './placement/place-one.ts';
 import { placementReconciler } from './placement/reconcile.ts';
 import { proxmoxPreview } from './preview.ts';
-import { awaitLostTakeOver } from './standby/take-over.ts';
 import { surveyRegion } from './survey.ts';
 import { templateReconciler } from './template/reconcile.ts';
 import { unmanagedTemplateReconciler } from './template/unmanaged.ts';
@@ -31,6 +30,7 @@ import { removeSeedIso } from './vm/seed-iso.ts';
 import { syncStaticPods } from './vm/static-pods.ts';
 import { successorObstacle } from './vm/successor.ts';
 import { holdWhileTaken, settleWarm } from './vm/take-over.ts';
+import { awaitLostTakeOver } from './vm/take-over-standby.ts';
 import { updateVm } from './vm/update.ts';
 import { type LaunchWork, workOn } from './vm/vm-work.ts';
 import { tagsOf } from './vm-config.ts';

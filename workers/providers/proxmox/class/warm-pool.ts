@@ -14,8 +14,8 @@ import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { findIn, type Index, machinesByOwner, type Row } from '../../../../shared/store/store.ts';
 import { isSameSoftware } from '../../../wanted-software.ts';
 import type { ProxmoxDeps } from '../deps.ts';
-import { FROM_STANDBY, planWarm, STANDBYS_USABLE, type WarmPlan } from '../standby/plan.ts';
 import type { Zone } from './resolve-class.ts';
+import { FROM_STANDBY, planWarm, STANDBYS_USABLE, type WarmPlan } from './standby-plan.ts';
 
 // A class whose clones fail must not hammer its storage.
 const FAILED_PAUSE_MS = 60_000;

@@ -3,8 +3,8 @@ import { failed, ok, unique, type Verdict, warning } from '../../../../shared/fi
 import { sizeOf } from '../../../../shared/instance-types.ts';
 import { demandOf } from '../../../../shared/providers/proxmox-hosts.ts';
 import { hostLoads } from '../capacity.ts';
+import { classMisfit, hardwareMisfit, hardwareOf, machineMisfit, warmSpec } from '../class/standby-fit.ts';
 import { tooLargeFor } from '../placement/unplaceable.ts';
-import { classMisfit, hardwareMisfit, hardwareOf, machineMisfit, warmSpec } from '../standby/fit.ts';
 import type { ClassUse, Sizing } from './classes.ts';
 import type { Survey } from './survey.ts';
 import type { Copy } from './templates.ts';

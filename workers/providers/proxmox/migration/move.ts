@@ -12,7 +12,7 @@ import type { MoveOptions, MoveTurn, VmMove } from '../../../../shared/store/mac
 import { endsRun } from '../../../runner.ts';
 import type { MoveServices, Pending, Permit } from '../../provider.ts';
 import { clearCondition, showCondition } from '../../run.ts';
-import { makeRoom } from '../standby/give-way.ts';
+import { makeRoom } from '../placement/give-way.ts';
 import { configure } from '../vm/configure.ts';
 import { ourConfig, VmGoneError } from '../vm/locate.ts';
 import { shutDownVm } from '../vm/power.ts';

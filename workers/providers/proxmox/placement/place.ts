@@ -16,23 +16,23 @@ import { canonicalAddress, contains, preferring, staticAddresses } from '../addr
 import { type Candidate, chooseHost, diskGiBOf } from '../capacity.ts';
 import { cloneSource, mayUseImageOf } from '../class/bake-choice.ts';
 import type { ClassPlan, Zone } from '../class/resolve-class.ts';
+import type { Misfit } from '../class/standby-fit.ts';
 import { isLikeFreshClone } from '../class/warm-pool.ts';
 import type { HostFacts } from '../inventory.ts';
 import { launchMac, launchUuid } from '../marker.ts';
 import { withNetworks } from '../networks.ts';
 import { hostTopology, type NodeSettingsFile, settingsFor, type Topology } from '../node-settings.ts';
 import { hasPciFor, pciNeedsOf } from '../pci.ts';
-import type { Misfit } from '../standby/fit.ts';
-import { firstToGo, giveWay, MAKING_ROOM } from '../standby/give-way.ts';
-import { type Offer, offerStandbys } from '../standby/offer.ts';
 import { nicsOf } from '../vm-config.ts';
 import { nextVmid } from '../vmids.ts';
 import { equippedZones, locateDisks } from './disks-and-networks.ts';
 import { findAdoptee, findForgotten, type Placement } from './existing-vm.ts';
+import { firstToGo, giveWay, MAKING_ROOM } from './give-way.ts';
 import { hasAddressPool, planNics } from './nics.ts';
 import { type Pinning, pinCpus, pinningOf, UNKNOWN_NODE } from './pinning.ts';
 import type { RegionView, Round } from './round.ts';
 import { emptiest, requiresSpread, takesShare } from './spread.ts';
+import { type Offer, offerStandbys } from './standby-offer.ts';
 import { explainNoRoom, explainSpread, type Rejection, tooLargeFor, Unplaceable } from './unplaceable.ts';
 
 interface Option extends Candidate {

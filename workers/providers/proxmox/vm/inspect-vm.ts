@@ -13,12 +13,12 @@ import { isProxmoxError } from '../client/errors.ts';
 import { type Inventory, isPaused } from '../inventory.ts';
 import { isAdopted, isBeforeClone } from '../launch-state.ts';
 import { markerOf, TAG } from '../marker.ts';
-import { holdsStandbySeed } from '../standby/take-over.ts';
 import { bootDisk, type VmConfig } from '../vm-config.ts';
 import { gaveUpVmid } from './clone.ts';
 import { guestAgentOf, isSilence } from './guest-agent.ts';
 import { hasOurName, hiddenMessage, hostLeft, locate } from './locate.ts';
 import { isWholeClone } from './partial-clone.ts';
+import { holdsStandbySeed } from './take-over-standby.ts';
 import { type LaunchWork, reassuringAge, vmApi } from './vm-work.ts';
 
 /** The shared inventory can only say that all is well. Anything else is asked of the VM itself. */

@@ -11,7 +11,7 @@ import { isProxmoxError } from '../client/errors.ts';
 import { isOlderThan } from '../hosts.ts';
 import { vmSizeStatus } from '../launch-state.ts';
 import { networkObjection, withNetworks } from '../networks.ts';
-import { makeRoom } from '../standby/give-way.ts';
+import { makeRoom } from '../placement/give-way.ts';
 import { formatNic, hasAgent, nicsOf, type VmConfig } from '../vm-config.ts';
 import { configure, growDisk, start } from './configure.ts';
 import { ourConfig } from './locate.ts';

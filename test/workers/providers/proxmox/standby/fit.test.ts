@@ -8,7 +8,7 @@ import {
   hardwareMisfit,
   machineMisfit,
   warmSpec,
-} from '../../../../../workers/providers/proxmox/standby/fit.ts';
+} from '../../../../../workers/providers/proxmox/class/standby-fit.ts';
 
 const SIZE = 'nodeyard.dev/warm-size';
 const image = { scsi0: 'local-lvm:base-9000-disk-0,size=10G', net0: 'virtio=BC:24:11:00:00:01,bridge=vmbr0' };

@@ -11,11 +11,11 @@ import type { Row } from '../../../../shared/store/store.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { isSameSoftware, softwareOf } from '../../../wanted-software.ts';
 import type { Zone } from '../class/resolve-class.ts';
+import { hardwareMisfit, hardwareOf, type Misfit, machineMisfit, templatesMisfit } from '../class/standby-fit.ts';
+import { STANDBYS_USABLE } from '../class/standby-plan.ts';
 import { isLikeFreshClone } from '../class/warm-pool.ts';
 import { takesSeed } from '../inheritance.ts';
-import type { Round } from '../placement/round.ts';
-import { hardwareMisfit, hardwareOf, type Misfit, machineMisfit, templatesMisfit } from './fit.ts';
-import { STANDBYS_USABLE } from './plan.ts';
+import type { Round } from './round.ts';
 
 type MachineRow = Row<'Machine'>;
 

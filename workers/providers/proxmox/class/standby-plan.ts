@@ -6,9 +6,9 @@ import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import type { MachineState } from '../../../../shared/store/machine-state.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { softwareOfClass } from '../../../wanted-software.ts';
-import type { Zone } from '../class/resolve-class.ts';
 import type { ProxmoxDeps } from '../deps.ts';
-import { classMisfit, type Misfit, warmSpec } from './fit.ts';
+import type { Zone } from './resolve-class.ts';
+import { classMisfit, type Misfit, warmSpec } from './standby-fit.ts';
 
 /** A class's condition: whether standbys can be made. */
 export const STANDBYS_USABLE = 'StandbysUsable';

@@ -7,7 +7,8 @@ import { findIn, type Index, type Row } from '../../../../shared/store/store.ts'
 import type { Pending } from '../../provider.ts';
 import { addLoad, hostLoads, untakenStandbys } from '../capacity.ts';
 import type { ProxmoxDeps } from '../deps.ts';
-import type { LaunchWork } from '../vm/vm-work.ts';
+import type { ProxmoxRun } from '../launch-state.ts';
+import type { Region } from '../region.ts';
 
 type MachineRow = Row<'Machine'>;
 
@@ -42,8 +43,15 @@ export async function giveWay(deps: ProxmoxDeps, standby: MachineRow, message: s
   await amend(deps, standby, edit, { history: [{ type: 'GaveWay', message }] });
 }
 
+interface Arrival {
+  deps: ProxmoxDeps;
+  region: Region;
+  run: ProxmoxRun;
+  vm: { host: string };
+}
+
 /** Deletes the standbys for which a host has no room beside this Machine. Done once none of those still runs. */
-export async function makeRoom({ deps, region, run, vm }: LaunchWork, host = vm.host): Promise<Pending> {
+export async function makeRoom({ deps, region, run, vm }: Arrival, host = vm.host): Promise<Pending> {
   if (run.state.standby || (await findIn(deps.store, standbysByHost, `${region.name}/${host}`)).length === 0)
     return undefined;
   const machines = await deps.store.view('Machine');

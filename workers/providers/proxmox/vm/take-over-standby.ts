@@ -11,15 +11,15 @@ import { Relaunch } from '../../errors.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { syncSecurityGroups } from '../firewall.ts';
 import { withMarker } from '../marker.ts';
-import { growDisk } from '../vm/configure.ts';
-import { guestAgentOf } from '../vm/guest-agent.ts';
-import { locate, ourConfig, VmGoneError } from '../vm/locate.ts';
-import { buildSeedIso, uploadSeedIso } from '../vm/seed-iso.ts';
-import { completeTakeOver, templateOnboot, warmRecord } from '../vm/take-over.ts';
-import { firewallComment } from '../vm/update.ts';
-import { launchOptions } from '../vm/vm-options.ts';
-import { type LaunchWork, vmApi, vmPath } from '../vm/vm-work.ts';
 import { difference, drivesOf, uuidOf, type VmConfig, vmConfig } from '../vm-config.ts';
+import { growDisk } from './configure.ts';
+import { guestAgentOf } from './guest-agent.ts';
+import { locate, ourConfig, VmGoneError } from './locate.ts';
+import { buildSeedIso, uploadSeedIso } from './seed-iso.ts';
+import { completeTakeOver, templateOnboot, warmRecord } from './take-over.ts';
+import { firewallComment } from './update.ts';
+import { launchOptions } from './vm-options.ts';
+import { type LaunchWork, vmApi, vmPath } from './vm-work.ts';
 
 type Warm = NonNullable<VmIntent['warm']>;
 
