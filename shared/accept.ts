@@ -86,15 +86,15 @@ async function makeChange(deps: AdmissionDeps, change: Change, delivery: Deliver
   const namesMachine = 'manifest' in change && change.manifest.kind === 'Machine' && !hasClaimUid(change);
   const actor: Actor = { principal, requestId, precondition };
   if (once) actor.receipt = (row) => receiptFor(deps, { ...once, key, principal, time, namesMachine }, row);
-  const applying = { eventTime: time, ...actor, ...once };
+  const createOnly = 'createOnly' in change && change.createOnly;
+  // The spreads come last, as Node 20 is slow to add a field after one.
+  const applying = { eventTime: time, createOnly, ...actor, ...once };
   // A deletion dated in the future would make others' events about the name count as late. Only an admin may do that.
   const at = time && (isAdmin(principal) || Date.parse(time) <= deps.now()) ? time : undefined;
-  const deleting = { ...actor, at, evenIfAbsent: Boolean(once) };
+  const deleting = { at, evenIfAbsent: Boolean(once), ...actor };
   switch (change.verb) {
-    case 'apply': {
-      const { manifest, createOnly } = change;
-      return applyManifest(await withRegions(deps, manifest), manifest, { ...applying, createOnly });
-    }
+    case 'apply':
+      return applyManifest(await withRegions(deps, change.manifest), change.manifest, applying);
     case 'claim':
       return applyClaim(deps, change.claim, change.manifest, applying);
     case 'release':

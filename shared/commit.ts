@@ -34,7 +34,8 @@ export function uniqueNamesOf(row: Row): string[] {
   const { metadata, spec } = row.resource;
   // Two vCluster projects may use one name, as their nodes join different clusters.
   const scope = spec.cluster ?? `-${metadata.vclusterClaim?.namespace ?? ''}`;
-  const needs = providerRules(spec).needs?.({ ...spec, region: spec.region ?? classRegion }, []) ?? [];
+  const inRegion = classRegion && !spec.region ? { ...spec, region: classRegion } : spec;
+  const needs = providerRules(spec).needs?.(inRegion, []) ?? [];
   const uniqueNames = [uniqueNodeName(scope, hostnameOf(row.resource)), ...needs.map(({ uniqueName }) => uniqueName)];
   if (requestHash) uniqueNames.push(uniqueRequest(metadata.uid));
   // A launch holds its own until its instance is gone, whatever the spec says by then.

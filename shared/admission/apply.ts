@@ -155,7 +155,7 @@ async function applyOnce(deps: AdmissionDeps, manifest: Manifest, options: Apply
     await rulesFor(manifest.kind).check?.(deps, draft, before);
     if (options.dryRun) return { result, row: { uniqueNames: [], ...draft, version: 0 } };
     const history = before && changed ? [requestNote(options, 'Updated', describeUpdate(before, draft))] : [];
-    const write = () => commit(deps, before, draft, { ...receipt, history });
+    const write = () => commit(deps, before, draft, { history, ...receipt });
     const counts = respecified && resource.kind === 'Machine';
     return { result, row: await (counts ? withinQuota(deps, options.principal, resource, write) : write()) };
   } catch (error) {

@@ -11,10 +11,8 @@ import type { AdmissionDeps } from './deps.ts';
 export const reservation = (uniqueName: string): string => `reserved:${uniqueName}`;
 
 /** A Machine with its class's region as its own, if it names none. */
-export const inRegion = <M extends Member>(machine: M, classRegion: string | undefined): M => ({
-  ...machine,
-  spec: { ...machine.spec, region: machine.spec.region ?? classRegion },
-});
+export const inRegion = <M extends Member>(machine: M, classRegion: string | undefined): M =>
+  classRegion && !machine.spec.region ? { ...machine, spec: { ...machine.spec, region: classRegion } } : machine;
 
 /** The region to which a Machine's class, if it is among these, confines it. */
 export function classRegionAmong(manifests: Manifest[], { spec: { classRef } }: Member): string | undefined {
