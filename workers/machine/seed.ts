@@ -13,12 +13,12 @@ import { StoreUnavailableError } from '../../shared/store/store.ts';
 import { bakeSeed } from '../bootstrap/bake.ts';
 import { installSettings } from '../bootstrap/cloud-init/install.ts';
 import { joinMode, SeedError, type SeedFiles, type SeedInput } from '../bootstrap/cloud-init/seed-input.ts';
-import { standbySeed } from '../bootstrap/cloud-init/standby.ts';
 import { parseVersion } from '../bootstrap/join/method.ts';
 import { JOIN_METHODS, joinMismatch, methodOf } from '../bootstrap/join/methods.ts';
 import { previewSeeds } from '../bootstrap/preview.ts';
 import { secretsOfSeed } from '../bootstrap/redaction.ts';
 import { needsToken, renderSeed } from '../bootstrap/seed.ts';
+import { standbySeed } from '../bootstrap/standby.ts';
 import { clusterNamed } from '../deps.ts';
 import {
   deleteStaleNodePassword,

@@ -3,7 +3,7 @@ import { isBaked } from '../../../../shared/bakes.ts';
 import { ageMs } from '../../../../shared/clock.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import { again } from '../../../../shared/queue/queue.ts';
-import { STANDBY_HOSTNAME } from '../../../bootstrap/cloud-init/standby.ts';
+import { STANDBY_HOSTNAME } from '../../../bootstrap/standby.ts';
 import { endsRun } from '../../../runner.ts';
 import { isOverdue } from '../../deadline.ts';
 import type { Freshness, Inspection } from '../../provider.ts';

@@ -6,7 +6,7 @@ import { commit, wake } from '../../../../shared/commit.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { CloneSource, VmIntent } from '../../../../shared/store/machine-state.ts';
 import { keyOf } from '../../../../shared/store/records.ts';
-import { STANDBY_HOSTNAME } from '../../../bootstrap/cloud-init/standby.ts';
+import { STANDBY_HOSTNAME } from '../../../bootstrap/standby.ts';
 import { Relaunch } from '../../errors.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { syncSecurityGroups } from '../firewall.ts';

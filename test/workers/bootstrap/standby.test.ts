@@ -1,10 +1,10 @@
 // test/boot/fast-nodes.test.ts runs the script that waits, in a real guest.
 import { spawnSync } from 'node:child_process';
 import { expect, test } from 'vitest';
-import { standbySeed } from '../../../../workers/bootstrap/cloud-init/standby.ts';
-import { parseVersion } from '../../../../workers/bootstrap/join/method.ts';
-import { lacksProgram } from '../../../support/programs.ts';
-import { cluster, SSH_KEY, seedInput, writtenFile } from '../../../support/seed.ts';
+import { parseVersion } from '../../../workers/bootstrap/join/method.ts';
+import { standbySeed } from '../../../workers/bootstrap/standby.ts';
+import { lacksProgram } from '../../support/programs.ts';
+import { cluster, SSH_KEY, seedInput, writtenFile } from '../../support/seed.ts';
 
 const seedOf = (...input) => standbySeed(seedInput(...input), parseVersion('1.33.7'));
 

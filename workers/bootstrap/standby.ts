@@ -1,10 +1,10 @@
-import { kubeadmInstallScript } from '../join/kubeadm.ts';
-import { type ClusterVersion, INSTALL_SCRIPT } from '../join/method.ts';
-import { guestAgent } from '../user-data.ts';
-import { mergeCloudConfig } from './merge.ts';
-import { defaultNetworkConfig } from './network-config.ts';
-import type { SeedFiles, SeedInput } from './seed-input.ts';
-import { toYaml } from './yaml-writer.ts';
+import { mergeCloudConfig } from './cloud-init/merge.ts';
+import { defaultNetworkConfig } from './cloud-init/network-config.ts';
+import type { SeedFiles, SeedInput } from './cloud-init/seed-input.ts';
+import { toYaml } from './cloud-init/yaml-writer.ts';
+import { kubeadmInstallScript } from './join/kubeadm.ts';
+import { type ClusterVersion, INSTALL_SCRIPT } from './join/method.ts';
+import { guestAgent } from './user-data.ts';
 
 /** A standby takes this hostname once it can be taken over. The guest agent reports it. */
 export const STANDBY_HOSTNAME = 'nodeyard-standby';
