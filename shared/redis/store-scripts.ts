@@ -147,7 +147,14 @@ while at <= #ARGV do
   local last = at + 4 * ARGV[at]
   -- A full server refuses a new row, and must still make the deletion that follows it.
   local ok, reply = pcall(transact, at + 1, last)
-  table.insert(replies, ok and reply or {'failed', type(reply) == 'table' and reply.err or reply})
+  if not ok then
+    local reason = type(reply) == 'table' and reply.err or reply
+    -- The client reconnects after a failover only if it gets this as an error.
+    local readOnly = string.match(reason, 'READONLY .*')
+    if readOnly then return redis.error_reply(readOnly) end
+    reply = {'failed', reason}
+  end
+  table.insert(replies, reply)
   at = last + 1
 end
 if hasWritten then

@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
+import { pipeline } from 'node:stream';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { again } from '../../../shared/queue/queue.ts';
 import { StoreUnavailableError } from '../../../shared/store/store.ts';
@@ -93,6 +94,27 @@ describe.skipIf(lacksProgram('redis-server'))('Redis', () => {
     expect(await eventually(() => store.names('Cordon'))).toEqual([]);
     expect((await store.put(cordonRow('a'))).version).toBeGreaterThan(before.version);
     expect((await openForTest(settings)).installation).toBe(installation);
+  });
+
+  test('that fails over is written to at its new primary, once the name leads there', async () => {
+    const [first, second] = await Promise.all([startRedis({ args: ['--repl-diskless-sync-delay', '0'] }), startRedis()]);
+    onTestFinished(first.stop);
+    onTestFinished(second.stop);
+    let primary = first;
+    const name = createServer((client) => pipeline(client, connect(primary.port, '127.0.0.1'), client, () => {}));
+    await once(name.listen(0, '127.0.0.1'), 'listening');
+    onTestFinished(() => void name.close());
+    const { store } = await openForTest(freshSettings({ ...first, url: `redis://127.0.0.1:${name.address().port}` }));
+    await store.put(cordonRow('a'));
+    await second.command('replicaof', '127.0.0.1', String(first.port));
+    await eventually(async () => expect(await second.command('info', 'replication')).toContain('link_status:up'));
+
+    await second.command('replicaof', 'no', 'one');
+    await first.command('replicaof', '127.0.0.1', String(second.port));
+    primary = second;
+    await expect(store.put(cordonRow('b'))).rejects.toThrow(StoreUnavailableError);
+    await eventually(() => store.put(cordonRow('b')));
+    expect(await store.names('Cordon')).toEqual(['a', 'b']);
   });
 
   test('that is full refuses a write whole, and still deletes', async () => {
