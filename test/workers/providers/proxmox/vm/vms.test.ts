@@ -5,6 +5,7 @@ import { credentialsOf } from '../../../../../server/sandbox.ts';
 import { commit } from '../../../../../shared/commit.ts';
 import { retryingConflicts } from '../../../../../shared/store/store.ts';
 import { connectProxmox } from '../../../../../workers/providers/proxmox/client/api.ts';
+import { rewrite, rowOf } from '../../../../support/records.ts';
 import { builtClass, builtTemplate, seedsOf } from '../../../../support/templates.ts';
 import { machineManifest, showing, startYard, type Yard } from '../../../../support/yard.ts';
 
@@ -156,6 +157,24 @@ describe('a reboot of a guest whose agent is silent', () => {
     expect(sent('/shutdown')).toMatchObject([{ params: { timeout: '30' } }]);
     expect(yard.logs.join()).toMatch(/cannot be told to shut down.*qemu-guest-agent/);
   });
+});
+
+test('a reboot that another worker has finished while the guest was being reached shuts nothing down', async () => {
+  const yard = await startYard({ simulator: { ...withTemplate({ agent: '1' }), release: '8.2' } });
+  await yard.launch('a');
+  const { resource, private: state } = await rowOf(yard, 'a');
+  const ping = yard.sim.holdRequest(({ path }) => path.endsWith('/agent/ping'));
+  await yard.call('POST', '/v1/machines/a/reboot');
+  await ping.reached;
+  await rewrite(yard, 'a', (row) => {
+    row.private = state;
+    row.resource.status = resource.status;
+  });
+  ping.release();
+  // The next run sees this change, and begins only once the one that was held has ended.
+  await yard.apply(machineManifest('a', { labels: { seen: 'yes' } }));
+  await yard.ready('Machine', 'a');
+  expect(tasksOf(yard, 'qmshutdown')).toEqual([]);
 });
 
 describe('the MTU', () => {
