@@ -97,7 +97,10 @@ describe.skipIf(lacksProgram('redis-server'))('Redis', () => {
   });
 
   test('that fails over is written to at its new primary, once the name leads there', async () => {
-    const [first, second] = await Promise.all([startRedis({ args: ['--repl-diskless-sync-delay', '0'] }), startRedis()]);
+    const [first, second] = await Promise.all([
+      startRedis({ args: ['--repl-diskless-sync-delay', '0'] }),
+      startRedis(),
+    ]);
     onTestFinished(first.stop);
     onTestFinished(second.stop);
     let primary = first;
