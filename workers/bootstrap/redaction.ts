@@ -130,6 +130,10 @@ export function secretsOfSeed(input: Written): string[] {
   return [...new Set([...linesOf(input.password ?? ''), ...guesses])].filter(Boolean);
 }
 
+/** The passwords in the URLs of mirrors. */
+export const secretsOfInstall = (install: Written['install']): string[] =>
+  secretsOfSeed({ templates: {}, values: {}, install });
+
 /** Secrets that the guest got elsewhere, and that show by their form or their label. */
 function secretsInLog(log: string): string[] {
   let isInKey = false;

@@ -16,7 +16,7 @@ import { joinMode, SeedError, type SeedFiles, type SeedInput } from '../bootstra
 import { parseVersion } from '../bootstrap/join/method.ts';
 import { JOIN_METHODS, joinMismatch, methodOf } from '../bootstrap/join/methods.ts';
 import { previewSeeds } from '../bootstrap/preview.ts';
-import { secretsOfSeed } from '../bootstrap/redaction.ts';
+import { secretsOfInstall, secretsOfSeed } from '../bootstrap/redaction.ts';
 import { needsToken, renderSeed } from '../bootstrap/seed.ts';
 import { standbySeed } from '../bootstrap/standby.ts';
 import { clusterNamed } from '../deps.ts';
@@ -44,6 +44,10 @@ export async function prepareSeed(run: MachineRun, target: SeedTarget): Promise<
   if (standby) {
     // One from a bake installs nothing, so it need not know the mirrors, whose URLs may hold passwords.
     const install = run.status.bake ? installSettings.parse({ sandboxImage: standby.sandboxImage }) : deps.install;
+    if (secretsOfInstall(install).length > 0) {
+      const message = 'it has no bake to boot from, and must not hold the password in a URL under "install"';
+      throw new MachineFailure('MirrorPassword', message);
+    }
     const input = { ...target, templates: {}, values: {}, spec, hostname, size, nodeLabels: {}, install };
     return standbySeed({ ...input, className: spec.classRef.name }, parseVersion(standby.version));
   }
@@ -90,7 +94,7 @@ export async function prepareSeed(run: MachineRun, target: SeedTarget): Promise<
 export async function prepareBakeSeed(run: MachineRun, target: SeedTarget, recipe: BakeRecipe): Promise<SeedFiles> {
   const { install } = run.deps;
   const { spec, hostname, size } = run.launch;
-  const seedSecrets = secretsOfSeed({ templates: {}, values: {}, install });
+  const seedSecrets = secretsOfInstall(install);
   await run.save(({ launch }) => Object.assign(launch, { seedSecrets }));
   const { instance, network } = target;
   return bakeSeed({ spec, hostname, size, instance, network, class: target.class, install }, recipe);

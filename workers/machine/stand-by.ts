@@ -1,6 +1,6 @@
 import { ageMs } from '../../shared/clock.ts';
 import type { Outcome } from '../../shared/queue/queue.ts';
-import { harmless, redact, secretsOfSeed } from '../bootstrap/redaction.ts';
+import { harmless, redact, secretsOfInstall } from '../bootstrap/redaction.ts';
 import { isOverdue, stopClock } from '../providers/deadline.ts';
 import { MachineFailure } from '../providers/errors.ts';
 import { clearCondition, showProgress } from '../providers/run.ts';
@@ -48,7 +48,7 @@ const LAST_LINES = 3;
 
 async function lastWords(run: MachineRun): Promise<string> {
   const report = await run.provider.examine?.(run, { readsLogs: true }).catch(() => undefined);
-  const secrets = secretsOfSeed({ templates: {}, values: {}, install: run.deps.install });
+  const secrets = secretsOfInstall(run.deps.install);
   const lines = redact(harmless(report?.cloudInitLog ?? ''), secrets).split('\n');
   const last = lines.filter((line) => line.trim()).slice(-LAST_LINES);
   if (last.length === 0) return report?.missing ?? 'Its agent answers, but its log is empty.';

@@ -1,7 +1,7 @@
 import { PLACEMENT } from '../../../shared/wakes.ts';
 import { MachineFailure } from '../errors.ts';
 import type { InstanceFacts, Provider } from '../provider.ts';
-import type { ProviderLaunch } from '../run.ts';
+import { isWarm, type ProviderLaunch } from '../run.ts';
 import { ensureWithBakes, noteBakeWanted } from './bake/launch.ts';
 import { holdWhileCloned, unlessUnusedBake } from './bake/removal.ts';
 import { askHostName, sealVm } from './bake/seal.ts';
@@ -30,7 +30,7 @@ import { removeSeedIso } from './vm/seed-iso.ts';
 import { syncStaticPods } from './vm/static-pods.ts';
 import { successorObstacle } from './vm/successor.ts';
 import { holdWhileTaken, settleWarm } from './vm/take-over.ts';
-import { awaitLostTakeOver } from './vm/take-over-standby.ts';
+import { awaitLostTakeOver, resumeTakeOver } from './vm/take-over-standby.ts';
 import { updateVm } from './vm/update.ts';
 import { type LaunchWork, workOn } from './vm/vm-work.ts';
 import { tagsOf } from './vm-config.ts';
@@ -49,7 +49,8 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
     askGuest: (run, isRoutine) => askAgent(work(run), isRoutine),
     askStandby: (run, isFinal) => askStandby(work(run), isFinal),
     examine: (run, wanted) => examineVm(work(run), wanted),
-    update: (run) => updateVm(work(run)),
+    // A warm VM is updated before it is inspected.
+    update: (run) => (isWarm(run.machine) ? updateVm(work(run)).catch(failIfGone) : updateVm(work(run))),
     differences: (run, pending) => vmDifferences(work(run), pending),
     syncStaticPods: (run) => syncStaticPods(work(run)),
     obstacle: (run, maxAgeMs) => successorObstacle(deps, run, maxAgeMs),
@@ -69,7 +70,7 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
       shutDown: (run, permit) => shutDownVm(work(run), permit).catch(failIfGone),
       seal: (run) => sealVm(work(run)).catch(failIfGone),
     },
-    removeSeed: (run) => removeSeedIso(work(run)),
+    removeSeed: (run) => resumeTakeOver(work(run)).then(() => removeSeedIso(work(run))),
     async destroy(run, permit) {
       await settleWarm(work(run));
       const pending =

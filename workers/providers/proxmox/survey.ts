@@ -46,6 +46,8 @@ export async function surveyRegion(
     ),
   );
   const others = [...inventory.guests.values()].filter(({ vmid, name }) => name && !accounted.has(vmid));
+  // A launch removes its standby's seed with its own.
+  const inherited = new Set(machines.flatMap((row) => row.private.launch?.vm?.standby?.iso.volid ?? []));
   const reads = region.lane('survey', 2);
   const partialClones = (await deps.store.list('PartialClone')).filter(
     ({ resource }) => resource.data.region === region.name,
@@ -54,7 +56,9 @@ export async function surveyRegion(
     ...others.map((guest) => tolerant(reads(() => markedGuest(deps, region, guest)))),
     ...partialClones.map((row) => tolerant(reads(() => partialCloneDisks(deps, region, row)))),
     ...diskPlaces(inventory).map((place) => tolerant(reads(() => unrecordedDisks(deps, region, place)))),
-    ...storagesFor('iso', inventory).map(({ host, storage }) => tolerant(markedIsos(deps, region, host, storage))),
+    ...storagesFor('iso', inventory).map(({ host, storage }) =>
+      tolerant(markedIsos(deps, region, host, storage, inherited)),
+    ),
     ...storagesFor('import', inventory).map(({ host, storage }) =>
       tolerant(leftoverImages(deps, region, host, storage)),
     ),
@@ -123,10 +127,16 @@ async function removeVm(
   if (left) throw new Error(left.reason);
 }
 
-async function markedIsos(deps: ProxmoxDeps, region: Region, host: string, storage: string): Promise<MarkedResource[]> {
+async function markedIsos(
+  deps: ProxmoxDeps,
+  region: Region,
+  host: string,
+  storage: string,
+  accounted: Set<string>,
+): Promise<MarkedResource[]> {
   return (await region.volumes(host, storage, { content: 'iso' })).flatMap(({ volid }): MarkedResource[] => {
     const identity = isoOwner(volid);
-    if (identity?.installation !== deps.installation) return [];
+    if (identity?.installation !== deps.installation || accounted.has(volid)) return [];
     const { uid, launch } = identity;
     const description = `ISO ${volid} on ${region.name}/${host}`;
     const remove = (stop: AbortSignal): Promise<void> => deleteVolume({ region, stop }, host, storage, volid);

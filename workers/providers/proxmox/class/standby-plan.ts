@@ -4,6 +4,7 @@ import { classOptions } from '../../../../events/class-options.ts';
 import type { MachineSpec } from '../../../../events/machine.ts';
 import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import type { MachineState } from '../../../../shared/store/machine-state.ts';
+import { secretsOfInstall } from '../../../bootstrap/redaction.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { softwareOfClass } from '../../../wanted-software.ts';
 import type { ProxmoxDeps } from '../deps.ts';
@@ -31,7 +32,7 @@ export async function planWarm(
   present: MachineState['standby'],
 ): Promise<WarmPlan | undefined> {
   const { name, annotations } = nodeClass.metadata;
-  const { warm, warmState, warmSize } = classOptions(annotations);
+  const { warm, warmState, warmSize, bake } = classOptions(annotations);
   const stopped = { spec: warmSpec(name) };
   if (warm === 0 || warmState === 'stopped') return stopped;
   if (zones.length === 0) return undefined;
@@ -43,6 +44,10 @@ export async function planWarm(
   if (misfit) return { ...stopped, misfit };
   if (zones.some(({ isoStorage }) => !isoStorage))
     return { ...stopped, misfit: { reason: 'NoIsoStorage', message: 'a host has no storage that takes a seed ISO' } };
+  if (!bake && secretsOfInstall(deps.install).length > 0) {
+    const message = 'a URL under "install" has a password, which a standby would hold. Set nodeyard.dev/bake: "true"';
+    return { ...stopped, misfit: { reason: 'MirrorPassword', message } };
+  }
 
   const { wanted, possible, unasked } = await softwareOfClass(deps, spec.classRef);
   if (unasked.length > 0 && present) return { spec, standby: present };

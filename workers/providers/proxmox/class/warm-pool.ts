@@ -33,7 +33,9 @@ const joiningFromStandby: Index<'Machine'> = {
 
 /** Whether a clone made in its zone now would be the same. The digest shows edits to the template that are no drift. */
 export function isLikeFreshClone({ source, class: was }: VmIntent, zone: Zone, { spec }: ProxmoxNodeClass): boolean {
-  const isCurrent = source?.imageID === zone.imageID && source.digest === zone.digest && source.linked === zone.linked;
+  // A backup locks the template, which gives it another digest for that time.
+  const isUnedited = Boolean(zone.template.lock) || source?.digest === zone.digest;
+  const isCurrent = source?.imageID === zone.imageID && isUnedited && source.linked === zone.linked;
   return isCurrent && fieldsWith(classChanges(was, spec), 'replace').length === 0;
 }
 

@@ -43,6 +43,8 @@ export interface Round {
   siblings(machine: Machine, host: string): Siblings;
   /** Those of a class that are ready, and that no Machine has been given. */
   warmVmsOf(nodeClass: ProxmoxNodeClass): Row<'Machine'>[];
+  /** The clusters that this round has waited for in vain. */
+  silentClusters: Set<string | undefined>;
   /** All Machines, with this round's decisions. */
   machines: Row<'Machine'>[];
   /** Counts a Machine that has just got its turn to move. */
@@ -91,6 +93,7 @@ export async function beginRound(deps: ProxmoxDeps, rows: Row<'Machine'>[], fail
         ({ resource: { metadata } }) =>
           metadata.owner?.uid === nodeClass.metadata.uid && !uniqueNames.has(`warm:${metadata.uid}`),
       ),
+    silentClusters: new Set(),
     machines,
     async reserve(row) {
       const { vm, size } = row.private.launch ?? {};

@@ -26,7 +26,7 @@ export interface Offer {
   misfitOn(zone: Zone): Misfit;
 }
 
-/** One round places the Machines of all clusters, so it does not wait long for one. */
+/** One round places the Machines of all clusters, so it waits for each only once, and not for long. */
 const CLUSTER_MS = 1000;
 
 const none = (misfit: Misfit): Offer => ({ on: () => undefined, misfitOn: () => misfit });
@@ -48,15 +48,20 @@ export async function offerStandbys(
   const misfit = machineMisfit(spec, { userData, isControlPlane: metadata.owner?.kind === 'Cluster' });
   if (misfit) return none(misfit);
 
-  const waiting = round.warmVmsOf(nodeClass).filter((each) => each.private.standby);
+  const waiting = await waitingStandbys(round, nodeClass, zones);
   if (waiting.length === 0) {
     const shown = conditionOf(nodeClass.status, STANDBYS_USABLE);
     const why = shown?.status === 'False' ? `: ${shown.message}` : '';
     return none({ reason: 'NoneWaiting', message: `no standby is waiting${why}` });
   }
+  const silent = none({ reason: 'Unreachable', message: `cluster "${spec.cluster}" did not tell its version` });
+  if (round.silentClusters.has(spec.cluster)) return silent;
   const asked = Promise.all([softwareOf(round.deps, { ...spec, userData }), readClassSecrets(round.deps, nodeClass)]);
   const [software, secrets] = (await pTimeout(asked, { milliseconds: CLUSTER_MS }).catch(() => undefined)) ?? [];
-  if (!secrets) return none({ reason: 'Unreachable', message: `cluster "${spec.cluster}" did not tell its version` });
+  if (!secrets) {
+    round.silentClusters.add(spec.cluster);
+    return silent;
+  }
   const ofTemplates = templatesMisfit(secrets.templates);
   if (ofTemplates) return none(ofTemplates);
 
@@ -84,8 +89,22 @@ export async function offerStandbys(
   };
 }
 
-function softwareMisfit(wanted: NodeSoftware, { private: { standby } }: MachineRow): Misfit | undefined {
-  if (isSameSoftware(wanted, standby)) return undefined;
-  const message = `it joins with ${inWords(wanted)}, and the standbys have ${inWords(standby)}`;
-  return { reason: wanted.join === standby?.join ? 'Version' : 'Join', message };
+/** A record from a backup may not know that its VM has become a node. That VM has another name. */
+async function waitingStandbys(round: Round, nodeClass: ProxmoxNodeClass, zones: Zone[]): Promise<MachineRow[]> {
+  const waiting: MachineRow[] = [];
+  for (const row of round.warmVmsOf(nodeClass)) {
+    const { vm, hostname } = row.private.launch ?? {};
+    if (!row.private.standby || !vm || !zones.some(({ region }) => region === vm.region)) continue;
+    const listed = (await round.view(vm.region)).inventory.guests.get(vm.vmid)?.name;
+    if ((listed ?? hostname) === hostname) waiting.push(row);
+  }
+  return waiting;
+}
+
+function softwareMisfit(wanted: NodeSoftware, { private: { standby, launch } }: MachineRow): Misfit | undefined {
+  // One from a bake installs nothing, and what its class wanted may have changed before it was cloned.
+  const had = launch?.vm?.source?.bake?.software ?? standby;
+  if (isSameSoftware(wanted, had)) return undefined;
+  const message = `it joins with ${inWords(wanted)}, and the standbys have ${inWords(had)}`;
+  return { reason: wanted.join === had?.join ? 'Version' : 'Join', message };
 }

@@ -53,8 +53,9 @@ function judge(work: VmWork, config: VmConfig): Whereabouts {
       `VM ${vm.vmid} on ${vm.host} is being destroyed. If no such task runs, run "qm unlock ${vm.vmid} && qm destroy ${vm.vmid}" there.`,
     );
   }
-  // A Store from a backup does not know that a warm VM has been taken over.
-  if (work.isWarm && owner?.installation === identity.installation) return { state: 'foreign', config };
+  // A Store from a backup does not know that a warm VM has been taken over, and perhaps handed back since.
+  if (work.isWarm && (owner?.installation === identity.installation || !hasOurName(work, config.name)))
+    return { state: 'foreign', config };
   // Calling it gone would leak it, and calling it ours would go against whoever removed the marker.
   // A name alone counts only where no marker says whose the VM is.
   if (vm.cloned && (hasOurHardware(work, config) || (!owner && hasOurName(work, config.name)))) {

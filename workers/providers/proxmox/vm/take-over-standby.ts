@@ -41,7 +41,20 @@ export async function holdsStandbySeed(work: LaunchWork): Promise<boolean> {
 export async function takeOverStandby(work: LaunchWork, warm: Warm, source: CloneSource): Promise<void> {
   if ((await locate(work)).state !== 'ours') await handOver(work, warm, source);
   else if (await holdsStandbySeed(work)) throw new Relaunch(`the standby VM ${work.vm.vmid} did not take its seed`);
+  await claimRules(work, warm);
+  await completeTakeOver(work, warm);
+}
 
+/** A launch that failed in the middle of a take-over goes on if its VM is found to run. This takes the last steps. */
+export async function resumeTakeOver(work: LaunchWork): Promise<void> {
+  const { warm, standby } = work.vm;
+  if (!warm || !work.run.launch.startedAt || (await locate(work)).state !== 'ours') return;
+  if (standby) await claimRules(work, warm);
+  await completeTakeOver(work, warm);
+}
+
+/** The standby's firewall rules name its record, and would look hand-made to the Machine. */
+async function claimRules(work: LaunchWork, warm: Warm): Promise<void> {
   const { applied, class: nodeClass } = work.vm;
   const { securityGroups = [] } = nodeClass;
   if (applied?.securityGroups?.length || securityGroups.length > 0) {
@@ -53,7 +66,6 @@ export async function takeOverStandby(work: LaunchWork, warm: Warm, source: Clon
   }
   const { startOnBoot } = work.run.launch.spec;
   await work.save({ applied: { ...applied, securityGroups: nodeClass.securityGroups, startOnBoot } });
-  await completeTakeOver(work, warm);
 }
 
 async function handOver(work: LaunchWork, warm: Warm, source: CloneSource): Promise<void> {

@@ -257,6 +257,43 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     expect(JSON.stringify(await historyOf(yard, metadata.name))).not.toContain('Warm:');
   });
 
+  test("none holds a mirror's password: only one from a bake boots", async () => {
+    const install = { aptMirror: 'https://me:swordfish@mirror.example.test/debian' };
+    const yard = await startYard(optionsFor({ config: { install } }));
+    const shown = (fields) =>
+      yard.until('ProxmoxNodeClass', 'default', withCondition({ type: 'StandbysUsable', ...fields }));
+    await yard.apply(standbyClass());
+    await shown({ reason: 'MirrorPassword' });
+    const [clone] = await standbys(yard);
+    expect([yard.sim.vm(clone.vmid).running, yard.isos()]).toEqual([false, []]);
+
+    await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+    const [{ name }] = await standbys(yard, 1, [clone.vmid]);
+    const { uid } = (await yard.get('Machine', name)).metadata;
+    const seed = Buffer.from(yard.isos().find(({ volid }) => volid.includes(uid)).bytes).toString();
+    expect(seed).toContain('standby.py');
+    expect(seed).not.toContain('swordfish');
+  });
+
+  test("none holds a mirror's password where the bake has failed", async () => {
+    const install = { aptMirror: 'https://me:swordfish@mirror.example.test/debian' };
+    const config = { install, timeouts: { join: '200ms' }, proxmox: { inventoryAge: '500ms' } };
+    const yard = await startYard(optionsFor({ config }));
+    yard.sim.setAgentSilent('all', true);
+    await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+    await expect.poll(() => warmOf(yard)).toMatchObject([showing({ phase: 'Failed', reason: 'MirrorPassword' })]);
+  });
+
+  test("one that has lost its marker and its name is somebody else's, also while its class changes", async () => {
+    const { yard, vmid, standby } = await yardWithStandby({ config: { sweepInterval: '1h' } });
+    yard.sim.updateVm(vmid, { name: 'mine', description: 'handed back' });
+    const before = structuredClone(yard.sim.vm(vmid).config);
+    await yard.apply(standbyClass({}, { tags: ['new'] }));
+    await yard.sweep();
+    await yard.until('Machine', standby.name, showing({ phase: 'Failed', reason: 'InstanceGone' }));
+    expect(yard.sim.vm(vmid)).toMatchObject({ running: true, config: before });
+  });
+
   test('they follow the annotations, the bake and the class, and leave nothing', async () => {
     const { yard } = await yardWithStandby();
     const shapes = () => yard.vms().map(({ running, config }) => [running, running ? config.cores : undefined]);
@@ -289,8 +326,10 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
       erase: ['delete', (key) => key.includes('-warm-')],
       finish: ['put', (row) => vmOf(row)?.standby && vmOf(row).cloned && !row.private.launch.startedAt],
     };
+    const spent = [];
     for (const [name, [method, isStep]] of Object.entries(steps)) {
-      const [{ vmid }] = await standbys(yard);
+      const [{ vmid }] = await standbys(yard, 1, spent);
+      if (!['upload', 'lock'].includes(name)) spent.push(vmid);
       const { store } = yard.service().deps;
       const write = store[method];
       let isCut = false;
@@ -319,6 +358,56 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     const loss = yard.sim.loseReply(TAKE_OVER);
     expect([(await join(yard, 'a')).status.vmid, loss.hits]).toEqual([vmid, 1]);
     await settled(yard);
+  });
+
+  test('a take-over whose last steps fail is finished once its node has joined', async () => {
+    const { yard, vmid } = await yardWithStandby({ template: POOL }, {}, { securityGroups: [{ name: 'k8s' }] });
+    yard.sim.failRequest(/^PUT .*\/firewall\/rules\/\d+$/, { status: 403, times: 3 });
+    await yard.apply(machineManifest('a', { cluster: 'test' }));
+    const { metadata, status } = await yard.until('Machine', 'a', showing({ phase: 'Ready' }));
+    expect(status.vmid).toBe(vmid);
+    expect(yard.logs.join()).toContain('the instance stays');
+    await standbys(yard, 1, [vmid]);
+    expect(yard.sim.vm(vmid).firewall.rules).toMatchObject([{ comment: expect.stringContaining(metadata.uid) }]);
+    await settled(yard);
+  });
+
+  test("the Machine removes its standby's seed, which the sweep takes for no leftover meanwhile", async () => {
+    const { yard } = await yardWithStandby({ config: { sweepInterval: '1h' } });
+    const [{ volid }] = yard.isos();
+    const hold = yard.sim.holdRequest(/^DELETE .*\/content\//);
+    await yard.apply(machineManifest('a', { cluster: 'test' }));
+    await hold.reached;
+    const survey = async () => (await yard.service().deps.store.get('Survey', 'proxmox/sandbox'))?.resource.data;
+    const before = await survey();
+    await yard.sweep();
+    await expect.poll(survey).not.toEqual(before);
+    expect((await survey()).strays).toEqual([]);
+    expect(yard.isos().map((iso) => iso.volid)).toContain(volid);
+    hold.release();
+    await expect.poll(() => yard.isos().map((iso) => iso.volid)).not.toContain(volid);
+    expect(yard.logs.join()).not.toContain('leftover');
+  });
+
+  test('a backup that knows a node only as a standby neither offers nor touches it', async () => {
+    const { yard: first, vmid, standby } = await yardWithStandby({ template: POOL });
+    const backup = await takeBackup(first.backend, silentLog);
+    await join(first, 'a');
+    await first.stop();
+    const before = structuredClone(first.sim.vm(vmid).config);
+
+    const dataDir = scratchFiles();
+    await restoreBackup(backup, { dataDir, oldKey: savedKey(first.dataDir) }, silentLog);
+    // The standby's own record learns nothing until the Machine has been placed.
+    const hold = first.sim.holdRequest(new RegExp(`^GET .*/qemu/${vmid}/config$`), { times: Number.POSITIVE_INFINITY });
+    const yard = await startYard({ ...optionsFor(), dataDir, sim: first.sim, bare: true });
+    await yard.apply(machineManifest('b', { cluster: 'test' }));
+    const placed = await yard.until('Machine', 'b', withCondition({ type: 'FromStandby' }));
+    expect(originOf(placed)).toMatchObject({ status: 'False', reason: 'NoneWaiting' });
+    hold.release();
+    await yard.until('Machine', standby.name, showing({ phase: 'Failed', reason: 'InstanceGone' }));
+    await yard.remove('Machine', standby.name);
+    expect(yard.sim.vm(vmid)).toMatchObject({ running: true, bootCount: 1, config: before });
   });
 
   test.each([
