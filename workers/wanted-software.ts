@@ -3,13 +3,14 @@
 import pTimeout from 'p-timeout';
 import { compareVersions } from '../events/kubernetes-version.ts';
 import type { MachineSpec } from '../events/machine.ts';
-import { type JoinFields, joinInStore } from '../shared/join.ts';
+import { effectiveJoin, type JoinFields, type JoinMode, joinInStore } from '../shared/join.ts';
 import { writtenMembers } from '../shared/pool/members.ts';
 import type { NodeSoftware } from '../shared/store/machine-state.ts';
 import type { Store } from '../shared/store/store.ts';
 import { parseVersion } from './bootstrap/join/method.ts';
 import { methodOf } from './bootstrap/join/methods.ts';
 import type { ClusterDeps } from './deps.ts';
+import { MissingSecretError, readClassSecrets } from './secrets.ts';
 
 type Fields = JoinFields & Pick<MachineSpec, 'kubernetesVersion'>;
 
@@ -27,11 +28,23 @@ async function versionOfCluster({ store, clusters }: ClusterDeps, name: string):
   return known ?? (await store.get('Cluster', name))?.resource.spec.version;
 }
 
+/** A class in a cluster keeps its user-data there, where the Store cannot see that it turns the default join off. */
+async function joinOf(deps: ClusterDeps, fields: JoinFields): Promise<JoinMode> {
+  const { mode, byDefault } = await joinInStore(deps.store, fields);
+  const nodeClass = (await deps.store.get(fields.classRef.kind, fields.classRef.name))?.resource;
+  if (mode === 'none' || !byDefault || nodeClass?.kind !== 'ProxmoxNodeClass' || !nodeClass.metadata.home) return mode;
+  const secrets = await readClassSecrets(deps, nodeClass).catch((error: unknown) => {
+    if (error instanceof MissingSecretError) return undefined;
+    throw error;
+  });
+  return effectiveJoin(fields, secrets?.templates['user-data']).mode;
+}
+
 /** What a launch would install now, if nodeyard joins it. It throws if the cluster cannot be asked. */
 export async function softwareOf(deps: ClusterDeps, wisher: Wisher): Promise<NodeSoftware | undefined> {
   const { cluster, kubernetesVersion, isControlPlane } = wisher;
   if (isControlPlane) return kubernetesVersion ? { join: 'kubeadm', version: kubernetesVersion } : undefined;
-  const { mode } = await joinInStore(deps.store, wisher);
+  const mode = await joinOf(deps, wisher);
   const ofCluster = cluster && mode !== 'none' ? await versionOfCluster(deps, cluster) : undefined;
   if (!ofCluster) return undefined;
   return { join: methodOf(mode, ofCluster), version: parseVersion(kubernetesVersion ?? ofCluster).release };

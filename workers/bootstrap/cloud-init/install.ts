@@ -72,10 +72,11 @@ apt_install() {
   # The package lists are fetched once a boot, unless the sources change.
   if ! apt_state | cmp -s - /run/nodeyard/apt-state; then
     retry apt_get -q -o Acquire::Languages=none update
-    mkdir -p /run/nodeyard
-    apt_state >/run/nodeyard/apt-state
   fi
   retry apt_get -qy -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@"
+  # An update succeeds even without a network, so only an install shows that the lists are good.
+  mkdir -p /run/nodeyard
+  apt_state >/run/nodeyard/apt-state
 }
 download() {
   has curl || apt_install ca-certificates curl

@@ -119,6 +119,11 @@ test("apt's lists are fetched once, and again only for a new source", () => {
   expect(verbs(guest)).toEqual(['update', 'install qemu', 'update', 'install containerd']);
 });
 
+test('lists from which the agent could not be installed are fetched again', () => {
+  const guest = boot(joining(), STOCK, { fail: 'apt-get*qemu-guest-agent' });
+  expect(guest.calls).toMatch(/install qemu-guest-agent\n.* update\n[^\n]* install containerd\n/s);
+});
+
 test('the kubelet does not start until kubeadm has configured it', () => {
   expect(boot(joining(), PREPARED).read('/etc/systemd/system/kubelet.service.d/20-nodeyard.conf')).toBe(
     '[Unit]\nConditionPathExists=/var/lib/kubelet/config.yaml\n',

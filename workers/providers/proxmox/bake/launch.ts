@@ -45,7 +45,7 @@ export async function noteBakeWanted(deps: ProxmoxDeps, run: ProxmoxRun): Promis
   if (isNews) await wake(deps, [keyOf(nodeClass)]);
 }
 
-/** A clone that fails this often for an unknown cause may be failing on the bake. */
+/** A clone that fails this often for an unknown cause, or on a lock such as a backup's, may be failing on the bake. */
 const MAX_SETBACKS = 3;
 
 /** `ensureVm`, for which a bake that cannot be cloned is no reason to fail. */
@@ -63,7 +63,7 @@ export async function ensureWithBakes(work: LaunchWork): Promise<Pending> {
     return await ensureVm(work);
   } catch (error) {
     const isFinal = error instanceof MachineFailure && error.reason === 'LaunchFailed';
-    const isStubborn = isProxmoxError(error, 'failed') && (run.launch.setbacks?.count ?? 0) >= MAX_SETBACKS;
+    const isStubborn = isProxmoxError(error, 'failed', 'vm-lock') && (run.launch.setbacks?.count ?? 0) >= MAX_SETBACKS;
     if (work.vm.cloned || !(isFinal || isStubborn)) throw error;
     return useStockImage(work, bake, messageOf(error));
   }

@@ -1,9 +1,12 @@
 // A bake goes as any Machine does, once nothing needs its template.
 
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
+import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { showProgress } from '../../run.ts';
-import type { ProxmoxDeps } from '../deps.ts';
+import { isProxmoxError } from '../client/errors.ts';
+import { type ProxmoxDeps, regionNamed } from '../deps.ts';
 import type { ProxmoxRun } from '../launch-state.ts';
+import { markerOf } from '../marker.ts';
 import { machineUsing, userOf } from '../template/users.ts';
 import { handMadeTemplate, type TemplateObjection } from '../vm/destroy.ts';
 import type { VmConfig } from '../vm-config.ts';
@@ -21,15 +24,26 @@ export const unlessUnusedBake: TemplateObjection = async (work, config) => {
   return user && `template ${vmid} stays while ${user}`;
 };
 
+/** What needs the bake although no Machine does, such as a VM that was kept. The removal deals with a failed read. */
+async function otherUser(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<string | undefined> {
+  try {
+    const config = await regionNamed(deps, vm.region).config(vm.host, vm.vmid);
+    return markerOf(config.description, vm.vmid)?.uid === uid ? await userOf(deps, vm, config) : undefined;
+  } catch (error) {
+    if (isProxmoxError(error)) return undefined;
+    throw error;
+  }
+}
+
 const RECHECK_AGES = 6;
 
 /** Linked clones may need a deleted bake for months, which is no removal that is stuck. */
 export async function holdWhileCloned(deps: ProxmoxDeps, run: ProxmoxRun): Promise<Outcome> {
-  const { deletionTimestamp, deletion } = run.machine.metadata;
+  const { deletionTimestamp, deletion, uid } = run.machine.metadata;
   const vm = run.state.launch?.vm;
   if (!vm || run.status.phase !== 'Baked' || !deletionTimestamp || deletion?.force || deletion?.keepInstance)
     return undefined;
-  const user = await machineUsing(deps, vm);
+  const user = (await machineUsing(deps, vm)) ?? (await otherUser(deps, vm, uid));
   if (!user) return undefined;
   const message = `template ${vm.vmid} stays while ${user}`;
   await run.save(showProgress({ reason: 'Retiring', message }));

@@ -3,17 +3,29 @@
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { TemplatePart } from '../../../../shared/store/template-state.ts';
 import { MachineFailure, Relaunch } from '../../errors.ts';
+import { wasEdited } from '../class/bake-choice.ts';
 import { ignoreMissing, isProxmoxError } from '../client/errors.ts';
 import { formatProperties, parseProperties } from '../client/property-string.ts';
 import { withMarker } from '../marker.ts';
+import { tagRefusal } from '../tags.ts';
 import { type CallRun, perform, settle } from '../template/calls.ts';
 import { Busy } from '../template/run.ts';
+import { matchesTemplate } from '../template/unmanaged.ts';
 import { configure } from '../vm/configure.ts';
 import { guestAgentOf } from '../vm/guest-agent.ts';
 import { ourConfig } from '../vm/locate.ts';
 import { applySecurityGroups } from '../vm/update.ts';
 import { isRunning, type LaunchWork, vmPath } from '../vm/vm-work.ts';
-import { drivesOf, formatNic, isCloudInitDrive, nicsOf, type Options, storageOf, type VmConfig } from '../vm-config.ts';
+import {
+  drivesOf,
+  formatNic,
+  isCloudInitDrive,
+  nicsOf,
+  type Options,
+  storageOf,
+  tagsOf,
+  type VmConfig,
+} from '../vm-config.ts';
 import { BAKE_NOTE } from './removal.ts';
 
 const DOCTOR = '"nodeyard doctor" prints the commands.';
@@ -92,7 +104,7 @@ async function seal(work: LaunchWork): Promise<void> {
   const { vmid, source } = work.vm;
   await followConversion(work, settle);
   const base = source && (await region.config(source.host, source.vmid).catch(ignoreMissing));
-  if (!base || base.digest !== source.digest) throw new Relaunch('its template has changed', { counts: false });
+  if (!base || wasEdited(base, source)) throw new Relaunch('its template has changed', { counts: false });
 
   const note = `${BAKE_NOTE} for class "${run.launch.spec.classRef.name}", from template ${source.vmid}.`;
   const description = withMarker(note, identity, vmid);
@@ -104,7 +116,7 @@ async function seal(work: LaunchWork): Promise<void> {
     await configure(work, (config) => blankTpm(config, source.storage));
     // Until it is a template, it must not start with its host.
     await configure(work, (config) => ({ ...restored(config), onboot: config.onboot }));
-    await ourConfig(work);
+    await refuseIfSelected(work, await ourConfig(work));
     const task = { type: 'qmtemplate', id: String(vmid), doing: `making VM ${vmid} a template` };
     const send = () => region.client.request('POST', `${vmPath(work)}/template`);
     await followConversion(work, (calls, part) => perform(calls, part, task, send));
@@ -119,6 +131,15 @@ async function seal(work: LaunchWork): Promise<void> {
   await work.save({ nics: [], pci: undefined, pinning: undefined });
   await run.save(({ status }) => Object.assign(status, { addresses: undefined, providerID: undefined }));
   region.forgetInventory();
+}
+
+/** With a tag that it could not shed, a bake might become a class's template, and drift that class's nodes. */
+async function refuseIfSelected({ deps }: LaunchWork, config: VmConfig): Promise<void> {
+  const tags = tagsOf(config.tags);
+  for (const { resource } of await deps.store.list('ProxmoxUnmanagedTemplate')) {
+    if (!matchesTemplate(resource.spec, { name: config.name, tags })) continue;
+    throw bakeFailure(`${resource.kind} "${resource.metadata.name}" would select it, since ${tagRefusal(tags)}`);
+  }
 }
 
 /** Takes a step of the conversion's call, which the launch keeps until its outcome is known. */

@@ -10,6 +10,7 @@ import { isSameSoftware } from '../../../wanted-software.ts';
 import { isWarm } from '../../run.ts';
 import { configuresItself } from '../inheritance.ts';
 import type { Inventory } from '../inventory.ts';
+import type { VmConfig } from '../vm-config.ts';
 import type { Zone } from './resolve-class.ts';
 
 type MachineRow = Row<'Machine'>;
@@ -28,10 +29,14 @@ export function baseOf({ private: { launch, bakeOrder } }: MachineRow): BakeBase
 export const isCopyOf = (base: BakeBase | undefined, { region, templateHost, vmid }: Zone): boolean =>
   base?.region === region && base.host === templateHost && base.vmid === vmid;
 
+/** A backup locks a template, which gives it another digest for that time. */
+export const wasEdited = (template: VmConfig, { digest }: Pick<BakeBase, 'digest'>): boolean =>
+  !template.lock && template.digest !== digest;
+
 /** Whether a clone of the bake would be a clone of the zone's template, but for what is installed. */
 export function standsFor(bake: MachineRow, zone: Zone, nodeClass: ProxmoxNodeClass): boolean {
   const base = baseOf(bake);
-  const isSame = base?.imageID === zone.imageID && base.digest === zone.digest && base.storage === zone.storage;
+  const isSame = base?.imageID === zone.imageID && !wasEdited(zone.template, base) && base.storage === zone.storage;
   if (!isSame || !isCopyOf(base, zone)) return false;
   const vm = bake.private.launch?.vm;
   if (!vm) return true;

@@ -2,6 +2,7 @@ import { type Manifest, PROXMOX_API } from '../../../../events/resources.ts';
 import { parseManifest } from '../../../../shared/admission/parse-manifest.ts';
 import { listed, unique } from '../../../../shared/finding.ts';
 import { parseDocuments } from '../../../../shared/input/documents.ts';
+import { isBakedTemplate } from '../bake/removal.ts';
 import { isAtLeast } from '../hosts.ts';
 import { builderOf } from '../template/run.ts';
 import { bootDisk, nicsOf } from '../vm-config.ts';
@@ -66,15 +67,14 @@ spec:
 export const objectsOf = ({ text }: Proposal): Manifest[] =>
   parseDocuments({ name: 'class.yaml', text }).documents.map(({ value }) => parseManifest(value));
 
-/** By name, those on the most hosts first. One that nodeyard built is left out, since it may remove it again. */
+/** By name, those on the most hosts first. One that nodeyard built or baked is left out, since it may remove it again. */
 async function usableTemplates({ guests, region }: Survey): Promise<{ name: string; hosts: string[] }[]> {
   const templates = [...guests.values()].filter(({ template }) => template).sort((a, b) => a.vmid - b.vmid);
   const judged = templates.map(async ({ host, vmid, name }) => {
     const config = await region.config(host, vmid);
     const isLinux = !config.ostype?.startsWith('w');
-    return name && isLinux && bootDisk(config) && nicsOf(config).length > 0 && !builderOf(config, vmid)
-      ? [{ host, name }]
-      : [];
+    const isOurs = builderOf(config, vmid) || isBakedTemplate(config);
+    return name && isLinux && bootDisk(config) && nicsOf(config).length > 0 && !isOurs ? [{ host, name }] : [];
   });
   const usable = (await Promise.all(judged)).flat();
   return unique(usable.map(({ name }) => name))

@@ -7,6 +7,7 @@ import { reservation } from '../../../../shared/admission/reservations.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import { uniqueAddress, uniqueVmid } from '../../../../shared/providers/proxmox.ts';
 import type { Key } from '../../../../shared/store/records.ts';
+import { isBakedTemplate } from '../bake/removal.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import type { GuestFacts } from '../inventory.ts';
 import { markerOf, TAG } from '../marker.ts';
@@ -66,9 +67,10 @@ async function readRegion(
   const templates = await read(wanted.length > 0 ? all.filter(({ template }) => template) : []);
   return {
     vms: await read(wanted),
-    // One that nodeyard built goes with its next build.
+    // One that nodeyard built or baked goes when there is a newer one.
     templates: templates.filter(
-      ({ config, vmid }) => bootDisk(config) && nicsOf(config).length > 0 && !builderOf(config, vmid),
+      ({ config, vmid }) =>
+        bootDisk(config) && nicsOf(config).length > 0 && !builderOf(config, vmid) && !isBakedTemplate(config),
     ),
   };
 }

@@ -61,6 +61,11 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
       'default',
       withCondition({ type: 'Baked', reason, message: expect.stringMatching(message) }),
     );
+  /** The condition shows a failure only until the next try. */
+  async function classHasShown(message: RegExp) {
+    const history = async () => (await yard.call('GET', '/v1/history?object=ProxmoxNodeClass/default')).body.items;
+    await expect.poll(history).toContainEqual(expect.objectContaining({ message: expect.stringMatching(message) }));
+  }
   async function bakesIn(...phases: string[]) {
     await expect.poll(async () => (await bakes()).map(({ status }) => status.phase)).toEqual(phases);
     return bakes();
@@ -87,7 +92,11 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     const spec = { tags: ['k8s'], securityGroups: [{ name: 'nodes' }] };
     await apply({}, spec);
     const stock = await join('stock', { zone: 'pve-1' });
+    report = 'nodeyard-baking-install';
     await apply(BAKE, spec);
+    const [baking] = await bakesIn('Baking', 'Baking');
+    const [, address] = /ip=([^,]+)/.exec(yard.sim.vm(baking.status.vmid).config.ipconfig0);
+    report = undefined;
     await classShows('Baked', new RegExp(`Kubernetes ${version} for pve-1 is template`));
     const all = await bakesIn('Baked', 'Baked');
     const here = all.find(({ status }) => status.zone === 'pve-1');
@@ -96,11 +105,10 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     expect([inherited(template.vmid), template.config.tags]).toEqual([inherited(apply.vmids[0]), undefined]);
     expect(yard.isos()).toEqual([]);
 
-    const fast = await join('fast', { zone: 'pve-1' });
+    // The bakes have given their addresses and their room back.
+    const fast = await join('fast', { zone: 'pve-1', address, gateway: '192.0.2.1' });
     expect(fast.status).toMatchObject({ bake: here.metadata.name, imageID: stock.status.imageID });
     expect(yard.sim.vm(fast.status.vmid).bakedFrom).toBe(template.ranAs);
-    // The bakes have given their addresses and their room back.
-    expect(fast.status.addresses[0].address).toMatch(/^192\.0\.2\.[3-6]$/);
     await yard.sweep();
     const machinesOnHosts = async () => (await yard.call('GET', '/v1/hosts')).body.items.map((host) => host.machines);
     await expect.poll(machinesOnHosts).toEqual([2, 0, 0]);
@@ -159,6 +167,49 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await yard.remove('ProxmoxNodeClass', 'default');
     await yard.until('Machine', metadata.name, showing({ reason: 'Retiring' }, /"linked" is a linked clone/));
     expect(yard.sim.vm(status.vmid).template).toBe(true);
+  });
+
+  test('a linked clone that was kept holds its bake but not the class, and is imported with another template', async () => {
+    await (await classOn(['pve-1'], { storage: 'ceph' }))({ ...BAKE, ...LINKED });
+    const [{ metadata }] = await bakesIn('Baked');
+    const { status } = await join('kept');
+    await yard.remove('Machine', 'kept', '?keepInstance=true');
+    const { stdout } = await yard.cli(['import', '--name', 'kept']);
+    expect([stdout.includes('templateName'), stdout.includes(metadata.name)]).toEqual([true, false]);
+    await yard.remove('ProxmoxNodeClass', 'default');
+    await yard.until('Machine', metadata.name, showing({ reason: 'Retiring' }, /the linked clone ceph:/));
+    await yard.sim.removeVm(status.vmid);
+    await cluster.client.delete('/api/v1/nodes/kept');
+  });
+
+  test('a backup of the template costs no bake, and one of the bake holds up no launch', async () => {
+    report = 'nodeyard-baking-install';
+    const apply = await classOn(['pve-1']);
+    await apply(BAKE);
+    const [{ metadata, status }] = await bakesIn('Baking');
+    yard.sim.updateVm(apply.vmids[0], { lock: 'backup' });
+    report = undefined;
+    await classShows('Baked');
+    expect((await join('during')).status.bake).toBe(metadata.name);
+    yard.sim.updateVm(apply.vmids[0], { lock: undefined });
+
+    yard.sim.updateVm(status.vmid, { lock: 'backup' });
+    expect((await join('stock')).status.bake).toBeUndefined();
+    yard.sim.updateVm(status.vmid, { lock: undefined });
+    expect(await bakes()).toMatchObject([{ metadata: { name: metadata.name }, status: { phase: 'Baked' } }]);
+  });
+
+  test('a bake that cannot shed the tag by which its base is selected becomes no template', async () => {
+    const apply = await classOn(['pve-1'], { tags: ['golden'] });
+    await yard.apply(templateManifest(apply.template, { tags: ['golden'] }));
+    yard.sim.failRequest(
+      ({ params: { tags = 'golden', delete: deleted = '' } }) => !tags.includes('golden') || deleted.includes('tags'),
+      { status: 403, message: "Permission check failed (/, Sys.Modify for modifying tag 'golden')", times: 99 },
+    );
+    const before = yard.sim.changes.length;
+    await apply(BAKE);
+    await classHasShown(/^BakeFailed.*would select it, since .* these tags: golden/);
+    expect(yard.sim.changes.slice(before).filter(({ action }) => action === 'template')).toEqual([]);
   });
 
   test('a bake that was dropped by force is a stray until its linked clone has gone', async () => {
@@ -245,12 +296,12 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     const [{ metadata, status }] = await bakesIn('Baking');
     await yard.until('Machine', metadata.name, showing({ phase: 'Baking' }, /pulling images/));
     await yard.sim.setVmRunning(status.vmid, false);
-    await classShows('BakeFailed', /stopped before it was done/);
+    await classHasShown(/^BakeFailed.*stopped before it was done/);
     expect(yard.sim.changes.filter(({ action, vmid }) => action === 'template' && vmid === status.vmid)).toEqual([]);
 
     report = undefined;
     yard.sim.killTask('qmtemplate');
-    await classShows('BakeFailed', /unexpected status/);
+    await classHasShown(/^BakeFailed.*unexpected status/);
   });
 
   test('a launch whose bake has vanished, or may not be cloned, goes on from the stock image', async () => {
