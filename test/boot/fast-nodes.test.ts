@@ -75,7 +75,13 @@ describe.each([
     expect(await rig.ssh('whoami', address)).toBe(USER);
   });
 
-  it('keeps that node as it is over a reboot', async () => {
+  it('replaces a standby whose script has died', async () => {
+    const { metadata, status } = await rig.standby();
+    await rig.inGuest(status.vmid, 'systemctl kill --signal KILL nodeyard-standby');
+    await rig.yard.gone('Machine', metadata.name);
+  });
+
+  it('keeps the node that was a standby as it is over a reboot', async () => {
     await rig.yard.apply(rig.classWith({ 'nodeyard.dev/bake': 'true' }));
     await rig.expectToSurviveReboot('hot-node', rig.ownAddress.address.split('/')[0]);
   });

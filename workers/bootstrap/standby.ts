@@ -98,7 +98,9 @@ fi
 # This reads both programs into memory.
 kubelet --version
 kubeadm version
+# Should the script die while it waits, the hostname must not go on saying that it does.
 systemd-run --no-block --unit nodeyard-standby -p After=cloud-final.service -p KillMode=process -p TasksMax=infinity \\
+  -p ExecStopPost='/bin/sh -c "! grep -qx ${STANDBY_HOSTNAME} /proc/sys/kernel/hostname || hostname nodeyard-failed"' \\
   -p StandardOutput=journal+console python3 ${WAIT_SCRIPT} "$(blkid -l -o device -t LABEL=cidata)"`;
 
 /** The seed with which a standby boots. It has no credential, and sets nothing that the Machine's seed would not undo. */
