@@ -86,7 +86,8 @@ network = {"network": {"config": "disabled"}} if keeps_network else {}
 cloud_init("init", "--local", **network)
 if not keeps_network:
     subprocess.run(["networkctl", "reload"])
-cloud_init("init", cloud_init_modules=up_to_join, **network)
+# The host keys were made for this VM alone, and sshd goes on using those with which it started.
+cloud_init("init", cloud_init_modules=up_to_join, ssh_deletekeys=False, **network)
 cloud_init("modules", "--mode=config")
 cloud_init("modules", "--mode=final")
 `;
