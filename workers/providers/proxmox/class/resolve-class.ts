@@ -41,6 +41,8 @@ export interface ClassPlan {
   /** Why hosts that have the template cannot be used. */
   skipped: string[];
   unserved: UnservedHost[];
+  /** The hosts, as `region/host`, that could not be read, and so may yet be zones. */
+  unread: string[];
   templateProblem?: Problem | undefined;
   metadataProblem?: Problem | undefined;
   /** Why nothing can be launched from the class. */
@@ -63,25 +65,26 @@ export async function resolveClass(deps: ClassDeps, name: string, templateAgeMs?
       zones: [],
       skipped: [],
       unserved: [],
+      unread: [],
       problem: { reason: 'ClassNotFound', message },
     };
   }
   const about = (reason: string, message: string | undefined): Problem | undefined =>
     message ? { reason, message: `class "${name}": ${message}` } : undefined;
-  const { zones, skipped, unserved } = await findZones(deps, nodeClass, templateAgeMs);
+  const { zones, skipped, unserved, unread } = await findZones(deps, nodeClass, templateAgeMs);
   const templateProblem = about('TemplatesNotFound', zones.length === 0 ? skipped.join(' ') : undefined);
   const metadataProblem = about('MetadataOptionsNotFound', await checkSecrets(deps, nodeClass));
   const problem = templateProblem ?? metadataProblem;
-  return { nodeClass, zones, skipped, unserved, templateProblem, metadataProblem, problem };
+  return { nodeClass, zones, skipped, unserved, unread, templateProblem, metadataProblem, problem };
 }
 
 async function findZones(
   deps: ClassDeps,
   nodeClass: ProxmoxNodeClass,
   templateAgeMs?: number,
-): Promise<Pick<ClassPlan, 'zones' | 'skipped' | 'unserved'>> {
+): Promise<Pick<ClassPlan, 'zones' | 'skipped' | 'unserved' | 'unread'>> {
   const { instanceTemplateRef: ref, region } = nodeClass.spec;
-  const none = (message: string) => ({ zones: [], skipped: [message], unserved: [] });
+  const none = (message: string) => ({ zones: [], skipped: [message], unserved: [], unread: [] });
   const template = (await deps.store.get(ref.kind, ref.name))?.resource;
   if (!template) return none(`there is no ${ref.kind} "${ref.name}". Apply it.`);
   if (template.status.observedGeneration !== template.metadata.generation)
@@ -99,19 +102,23 @@ async function findZones(
     (zone) => zone === inRegion.find(({ region, host }) => region === zone.region && host === zone.host),
   );
   // nodeyard builds a ProxmoxTemplate on every host that its spec allows.
-  const { served, unserved } =
+  const { served, unserved, unread } =
     ref.kind === 'ProxmoxUnmanagedTemplate'
       ? await hostsWithoutCopy(deps, nodeClass, firstPerHost, templateAgeMs)
-      : { served: [], unserved: [] };
+      : { served: [], unserved: [], unread: [] as string[] };
   const found = await Promise.all(
     [...firstPerHost.map((zone) => ({ ...zone, templateHost: zone.host })), ...served].map((zone) =>
-      examine(deps, nodeClass, zone, templateAgeMs).catch((error: unknown) => `${messageOf(error)}.`),
+      examine(deps, nodeClass, zone, templateAgeMs).catch((error: unknown) => {
+        unread.push(`${zone.region}/${zone.host}`);
+        return `${messageOf(error)}.`;
+      }),
     ),
   );
   return {
     zones: found.filter((zone) => typeof zone !== 'string'),
     skipped: [...new Set(found.filter((zone) => typeof zone === 'string'))],
     unserved,
+    unread,
   };
 }
 
@@ -123,12 +130,14 @@ async function hostsWithoutCopy(
   { spec }: ProxmoxNodeClass,
   copies: TemplateZone[],
   templateAgeMs?: number,
-): Promise<{ served: Pairing[]; unserved: UnservedHost[] }> {
+): Promise<{ served: Pairing[]; unserved: UnservedHost[]; unread: string[] }> {
   const served: Pairing[] = [];
   const unserved: UnservedHost[] = [];
+  const unread: string[] = [];
   async function pairIn(name: string): Promise<void> {
     const region = regionNamed(deps, name);
     const { hosts } = await region.inventory();
+    unread.push(...hosts.flatMap((host) => (host.unseen ? `${name}/${host.name}` : [])));
     const own = copies.filter((copy) => copy.region === name).sort((a, b) => a.vmid - b.vmid);
     const readable = own.filter(({ host }) => hosts.some((each) => each.name === host && !each.unseen));
     for (const target of hosts.filter((host) => !host.unseen && !own.some((copy) => copy.host === host.name))) {
@@ -148,10 +157,10 @@ async function hostsWithoutCopy(
   // A region that cannot be read is reported with its copies.
   await Promise.allSettled([...new Set(copies.map(({ region }) => region))].map(pairIn));
   const byRegion = (a: { region: string }, b: { region: string }): number => a.region.localeCompare(b.region);
-  return { served: served.sort(byRegion), unserved: unserved.sort(byRegion) };
+  return { served: served.sort(byRegion), unserved: unserved.sort(byRegion), unread };
 }
 
-/** A host with its template as a zone, or why it is none. */
+/** A host with its template as a zone, or why it is none. It throws if the host cannot be read. */
 async function examine(
   deps: ClassDeps,
   nodeClass: ProxmoxNodeClass,
@@ -163,7 +172,8 @@ async function examine(
     return `proxmox.nodePolicy is static, and Proxmox lets only root@pam pin CPUs. Give region "${zone.region}" that username and its password, or use the policy simple.`;
   }
   const host = (await region.inventory()).hosts.find(({ name }) => name === zone.host);
-  if (!host || host.unseen) return `${host?.unseen ?? `there is no host ${zone.host}`}.`;
+  if (!host) return `there is no host ${zone.host}.`;
+  if (host.unseen) throw new Error(host.unseen);
   const template = await region.templateConfig(zone.templateHost, zone.vmid, templateAgeMs);
   const where = `template ${zone.vmid} on ${zone.templateHost}`;
   const disk = bootDisk(template);

@@ -70,7 +70,11 @@ async function zonesForAddresses(round: Round, all: Zone[], spec: Connected): Pr
   return zones;
 }
 
-export async function choose(round: Round, request: Request, { zones, skipped, unserved }: ClassPlan): Promise<Option> {
+export async function choose(
+  round: Round,
+  request: Request,
+  { zones, skipped, unserved, unread }: ClassPlan,
+): Promise<Option> {
   const { machine, nodeClass, demand } = request;
   const { region } = machine.spec;
   const allowedZones = allowedHosts(machine.spec);
@@ -96,7 +100,7 @@ export async function choose(round: Round, request: Request, { zones, skipped, u
     if ('objection' in option) rejections.push(option);
     else options.push(option);
   }
-  const due = request.mustSpread ? await hostsDue(round, request, allowed, isAllowed) : undefined;
+  const due = request.mustSpread ? await hostsDue(round, request, allowed, unread, isAllowed) : undefined;
   const spread = options.filter(({ zone }) => due?.includes(`${zone.region}/${zone.host}`) ?? true);
   const chosen = chooseHost(spread, demand, nodeClass.spec.placementStrategy.zoneBalance, round.deps.random);
   if (chosen) return chosen;
@@ -115,13 +119,16 @@ async function hostsDue(
   round: Round,
   { machine, demand }: Request,
   zones: Zone[],
+  unread: string[],
   isAllowed: (host: { region: string; host: string }) => boolean,
 ): Promise<string[]> {
   const hosts: string[] = [];
   for (const region of new Set(zones.map((zone) => zone.region))) {
     const view = await round.view(region);
-    for (const load of view.loads) {
-      const host = load.name;
+    for (const report of view.loads) {
+      const host = report.name;
+      // It may have come back since the class's zones were found.
+      const load = unread.includes(`${region}/${host}`) ? { ...report, online: false } : report;
       const zone = zones.find((each) => each.region === region && each.host === host);
       const isZone = load.online ? zone && (await hasPciFor(view.region, zone)) : isAllowed({ region, host });
       if (isZone && !round.isCordoned(region, host) && takesShare(machine, load, demand))

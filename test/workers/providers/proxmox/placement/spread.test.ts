@@ -40,6 +40,24 @@ it('a required spread waits for a host that is full or offline, and leaves out o
   expect(counts(yard)).toEqual([3, 3, 1]);
 });
 
+it('a required spread waits for a host that is online, but cannot be read', async () => {
+  const yard = await startYard();
+  await launchPool(yard, 'p', { replicas: 3, spread: 'Required', template });
+  const { metadata } = (await yard.list('Machine')).find(({ status }) => status.zone === 'pve-3');
+  const fault = yard.sim.failRequest(/^GET .*\/pve-3\/qemu\/9002\/config$/, { status: 500, times: Infinity });
+  await expect.poll(() => fault.hits).toBeGreaterThan(0);
+  await yard.call('DELETE', `/v1/machines/${metadata.name}`);
+  await yard.until(
+    'Machine',
+    metadata.name,
+    showing({ reason: 'Unreachable' }, /spread is required.*pve-3 does not answer/),
+  );
+
+  fault.remove();
+  await yard.ready('Machine', metadata.name);
+  expect(counts(yard)).toEqual([1, 1, 1]);
+});
+
 it('a preferred spread gives way to a full host', async () => {
   const hosts = [{ name: 'pve-1' }, { name: 'pve-2', memory: 8 * GiB }];
   const yard = await startYard({ simulator: { hosts } });
