@@ -75,10 +75,10 @@ describe.each([
     expect(await rig.ssh('whoami', address)).toBe(USER);
   });
 
-  it('replaces a standby whose script has died', async () => {
-    const { metadata, status } = await rig.standby();
+  it('has a standby whose script has died say so', async () => {
+    const { status } = await rig.standby();
     await rig.inGuest(status.vmid, 'systemctl kill --signal KILL nodeyard-standby');
-    await rig.yard.gone('Machine', metadata.name);
+    await expect.poll(() => rig.inGuest(status.vmid, 'hostname')).toBe('nodeyard-failed');
   });
 
   it('keeps the node that was a standby as it is over a reboot', async () => {
