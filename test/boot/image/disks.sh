@@ -55,7 +55,8 @@ JSON
 make_stock() {
   cp -a "$debian/tree" "$vm"
   cp "$vm"/boot/vmlinuz-* "$out/vmlinuz"
-  chroot "$vm" mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk "$(ls "$vm/lib/modules")"
+  # Without the CD drive's drivers, cloud-init may look for its seed before the drive is there.
+  chroot "$vm" mktirfs -o /initrd -m no -M no --include-modules=virtio_pci,virtio_blk,ata_piix,sr_mod "$(ls "$vm/lib/modules")"
   mv "$vm/initrd" "$out/initrd"
   rm -f "$vm"/boot/{vmlinuz,initrd}* "$vm"/etc/ssh/ssh_host_* "$vm/var/lib/dbus/machine-id"
   truncate -s 0 "$vm"/etc/{machine-id,resolv.conf}
@@ -74,7 +75,8 @@ YAML
 
   install -D "$vm/bin/busybox" "$work/busybox/bin/busybox"
   chroot "$work/busybox" /bin/busybox --install -s /bin
-  container_image "$work/busybox" '["sleep", "inf"]' localhost/busybox:1 >"$vm/opt/busybox.tar"
+  # It serves as the sandbox image too. Like the real one it ends on SIGTERM, or each shutdown would wait for it.
+  container_image "$work/busybox" '["sh", "-c", "trap exit TERM; sleep inf & wait"]' localhost/busybox:1 >"$vm/opt/busybox.tar"
   preload <"$vm/opt/busybox.tar"
 }
 
