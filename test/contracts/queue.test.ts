@@ -56,6 +56,18 @@ describeBackends((settings) => {
     expect((await queue.backlog('Secret')).depth).toBe(1);
   });
 
+  test('a burst of wakes from a process without workers is in the backlog, and each key runs once', async () => {
+    const queue = await open();
+    const keys = Array.from({ length: 120 }, (_, i) => `Machine/${i}`);
+    await Promise.all(keys.map((key) => queue.wake(key)));
+    expect((await queue.backlog('Machine')).depth).toBe(120);
+    const worker = work(queue, 1);
+    await expect.poll(() => worker.keys.length).toBeGreaterThanOrEqual(120);
+    await worker.drain();
+    expect(worker.keys.toSorted()).toEqual(keys.toSorted());
+    expect((await queue.backlog('Machine')).depth).toBe(0);
+  });
+
   test('wakes during a run give exactly one more, after it, even if the run asks for a long delay', async () => {
     const queue = await open();
     const { open: finish, opened } = gate();

@@ -40,6 +40,20 @@ describe.skipIf(lacksProgram('redis-server'))('several processes on one queue', 
     expect(workers.filter((worker) => worker.events().length > 0).length).toBeGreaterThan(1);
   });
 
+  test('make few jobs for a burst, and the others once a worker has begun one', async () => {
+    const { redis, settings, queue } = await start();
+    const keys = Array.from({ length: 40 }, (_, i) => `Machine/${i}`);
+    const sizeOf = async (command, name) =>
+      Number(await redis.command(command, (await redis.command('keys', `*:${name}`)) || 'none'));
+    const sizes = async () => [await sizeOf('llen', 'Machine:wait'), await sizeOf('zcard', 'delays:Machine')];
+    await Promise.all(keys.map((key) => queue.wake(key)));
+    expect(await sizes()).toEqual([1, 39]);
+
+    const worker = await startQueueWorker(settings, 60_000);
+    await expect.poll(async () => (await sizes())[1]).toBe(0);
+    await expect.poll(async () => (await sizes())[0] + typesOf(worker).length).toBe(40);
+  });
+
   test('hand a key on each time its worker is killed or frozen past its lock', async () => {
     const { settings, queue } = await start(600);
     await queue.wake('Machine/a');
