@@ -57,6 +57,7 @@ const normalPath = (request: Request): string =>
 /** Serves routes with what all have in common: a request id, a log line, authentication and problem documents. */
 export function createRouter(deps: RouterDeps, routes: Route[]): Hono<RouteEnv> {
   const app = new Hono<RouteEnv>({ getPath: normalPath });
+  const requestLog = deps.log.child({}, { redact: [] });
 
   app.use(async (c, next) => {
     const started = performance.now();
@@ -68,7 +69,7 @@ export function createRouter(deps: RouterDeps, routes: Route[]): Hono<RouteEnv> 
     const { method, path } = c.req;
     const ms = Math.round(performance.now() - started);
     const fields = { requestId, method, path, status: c.res.status, ms, principal: c.get('principal')?.name };
-    deps.log[method === 'GET' ? 'debug' : 'info'](fields, 'request');
+    requestLog[method === 'GET' ? 'debug' : 'info'](fields, 'request');
   });
 
   for (const route of routes) app.on(route.method, honoPath(route.path), (c) => serve(c, route, deps));

@@ -86,9 +86,9 @@ async function makeChange(deps: AdmissionDeps, change: Change, delivery: Deliver
   const namesMachine = 'manifest' in change && change.manifest.kind === 'Machine' && !hasClaimUid(change);
   const actor: Actor = { principal, requestId, precondition };
   if (once) actor.receipt = (row) => receiptFor(deps, { ...once, key, principal, time, namesMachine }, row);
-  const createOnly = 'createOnly' in change && change.createOnly;
+  const { createOnly = false, hasRandomName = false } = change.verb === 'apply' ? change : {};
   // The spreads come last, as Node 20 is slow to add a field after one.
-  const applying = { eventTime: time, createOnly, ...actor, ...once };
+  const applying = { eventTime: time, createOnly, hasRandomName, ...actor, ...once };
   // A deletion dated in the future would make others' events about the name count as late. Only an admin may do that.
   const at = time && (isAdmin(principal) || Date.parse(time) <= deps.now()) ? time : undefined;
   const deleting = { at, evenIfAbsent: Boolean(once), ...actor };

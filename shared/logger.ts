@@ -6,7 +6,8 @@ export interface Logger {
   info: Write;
   warn: Write;
   error: Write;
-  child(fields: Record<string, unknown>): Logger;
+  /** An empty `redact` spares lines that can hold no secret the search for one. */
+  child(fields: Record<string, unknown>, options?: { redact: [] }): Logger;
 }
 
 export const messageOf = (error: unknown): string => (error instanceof Error ? error.message : String(error));

@@ -34,8 +34,11 @@ async function create(c: RouteContext, deps: ApiDeps): Promise<Response> {
   const { wait } = queryOf(c, query);
   const uid = keyedUid(c);
   const body = await readJson(c);
-  const manifest = parseManifestAs('Machine', body, { name: generatedName(body, uid ?? randomUUID()) });
-  const { result, row } = await submit(c, deps, { verb: 'apply', manifest, createOnly: true }, uid);
+  const name = generatedName(body, uid ?? randomUUID());
+  const manifest = parseManifestAs('Machine', body, { name });
+  // Left out where there is a key, since the digest of such a request is stored.
+  const hasRandomName = uid ? undefined : manifest.metadata.name === name;
+  const { result, row } = await submit(c, deps, { verb: 'apply', manifest, createOnly: true, hasRandomName }, uid);
   if (!row) throw new Refusal(409, 'the Machine of this Idempotency-Key has been deleted: use a new key for a new one');
   c.header('Nodeyard-Result', result === 'created' ? result : 'unchanged');
   await addWarnings(c, deps, withJoinAsWritten(manifest, body));

@@ -27,6 +27,8 @@ export interface ApplyOptions extends Actor {
   eventTime?: string | undefined;
   /** Refuse if the name is taken. */
   createOnly?: boolean | undefined;
+  /** Its name has just been drawn at random, so the first attempt to write does not look for it. */
+  hasRandomName?: boolean | undefined;
   /** Give the row that would be written, at version 0. Quotas and unique names are not tried. */
   dryRun?: boolean;
 }
@@ -129,7 +131,7 @@ async function applyOnce(deps: AdmissionDeps, manifest: Manifest, options: Apply
   if (manifest.apiVersion === KARPENTER_API && !options.home) {
     throw new Refusal(409, `a ${manifest.kind} lives in a cluster: apply it there, with kubectl`);
   }
-  const before = await deps.store.get(manifest.kind, recordName(manifest));
+  const before = options.hasRandomName ? undefined : await deps.store.get(manifest.kind, recordName(manifest));
   const receipt = await options.receipt?.(before);
   await options.precondition?.(before);
   if (before) checkExisting(before.resource, options);
@@ -165,5 +167,8 @@ async function applyOnce(deps: AdmissionDeps, manifest: Manifest, options: Apply
 
 /** Creates or updates the object of a parsed manifest, or throws a `Refusal`. Scopes and grants are `authorize`'s. */
 export function applyManifest(deps: AdmissionDeps, manifest: Manifest, options: ApplyOptions = {}): Promise<Applied> {
-  return retryingConflicts(() => applyOnce(deps, manifest, options));
+  let attempts = 0;
+  return retryingConflicts(() =>
+    applyOnce(deps, manifest, attempts++ ? { ...options, hasRandomName: false } : options),
+  );
 }

@@ -10,7 +10,7 @@ import { type ClaimIntent, claimIntent } from './vcluster-intent.ts';
 
 /** What a request asks for, whether it came as an event or by a REST route. A Secret's `name` has its namespace. */
 export type Intent =
-  | { verb: 'apply'; manifest: Manifest; createOnly?: boolean }
+  | { verb: 'apply'; manifest: Manifest; createOnly?: boolean; hasRandomName?: boolean | undefined }
   | { verb: 'delete'; kind: PublicKind; name: string; uid?: string; force?: boolean; keepInstance?: boolean }
   | { verb: 'act'; name: string; uid?: string; action: MachineAction; now?: boolean }
   | { verb: 'rollout'; kind: RolloutKind; name: string; action: RolloutAction }

@@ -19,6 +19,18 @@ test('a new Machine is Pending and woken, and the same manifest again writes not
   expect(wake.mock.calls).toEqual([['Machine/a']]);
 });
 
+test('a random name that turns out to be taken is refused, and its holder stays as it is', async () => {
+  const { put, stored, deps } = testApi();
+  await put('a');
+  const before = await stored('a');
+  const applied = applyManifest(deps, parseManifest(machine('a', { zone: 'pve-1' })), {
+    createOnly: true,
+    hasRandomName: true,
+  });
+  await expect(applied).rejects.toThrow('exists already');
+  expect(await stored('a')).toEqual(before);
+});
+
 test('spec, annotations and user-data raise the generation, labels do not, and the status stays', async () => {
   const { put, settle } = testApi();
   await put('a');
