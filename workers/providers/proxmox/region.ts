@@ -1,4 +1,5 @@
 import pLimit, { type LimitFunction } from 'p-limit';
+import pTimeout from 'p-timeout';
 import { parseDocument } from 'yaml';
 import { z } from 'zod';
 import { recent } from '../../recent.ts';
@@ -63,8 +64,11 @@ export function openRegion(client: ProxmoxClient, { inventoryAge }: { inventoryA
   const config = async (host: string, vmid: number): Promise<VmConfig> =>
     vmConfig.parse(await nodes.$(host).qemu.$(vmid).config.$get());
 
+  let isLagging = false;
+
   async function freshInventory(): Promise<Inventory> {
     const inventory = await readInventory();
+    isLagging = false;
     known.keepOnly(new Set([...inventory.guests.values()].map(cacheKey)));
     members.keepOnly(new Set([...inventory.guests.keys()].map(String)));
     return inventory;
@@ -76,6 +80,14 @@ export function openRegion(client: ProxmoxClient, { inventoryAge }: { inventoryA
     config,
     /** At most `maxAgeMs` old, which is `proxmox.inventoryAge` unless given. */
     inventory: (maxAgeMs = inventoryAge) => inventories.get('', maxAgeMs, freshInventory),
+    /** Undefined if it fails or takes longer. Once it has taken longer, nobody waits until the region has answered again. */
+    async inventoryWithin(milliseconds: number): Promise<Inventory | undefined> {
+      const read = inventories.get('', inventoryAge, freshInventory).catch(() => undefined);
+      function giveUp(): undefined {
+        isLagging = true;
+      }
+      return isLagging ? undefined : pTimeout(read, { milliseconds, fallback: giveUp });
+    },
     /** The next `inventory` is read anew. */
     forgetInventory: () => inventories.forget(''),
     templateConfig: (host: string, vmid: number, maxAgeMs = inventoryAge) =>

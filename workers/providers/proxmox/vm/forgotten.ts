@@ -1,6 +1,5 @@
 // A Store that was restored from a backup has forgotten the launches since. Their VMs are found by name and marker.
 
-import pTimeout from 'p-timeout';
 import { messageOf } from '../../../../shared/logger.ts';
 import { parseZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { Held, Relaunch } from '../../errors.ts';
@@ -44,7 +43,7 @@ export async function yieldToForgottenVm(work: LaunchWork): Promise<void> {
   const ofClass = (nodeClass?.resource.status.selectedZones ?? []).map((zone) => parseZone(zone).region);
   for (const other of deps.regions.values()) {
     if (other.name === region.name || !ofClass.includes(other.name)) continue;
-    const inventory = await pTimeout(other.inventory(), { milliseconds: OTHER_REGION_MS }).catch(() => undefined);
+    const inventory = await other.inventoryWithin(OTHER_REGION_MS);
     await yieldToVmAmong(work, other, inventory?.guests.values() ?? []);
   }
 }

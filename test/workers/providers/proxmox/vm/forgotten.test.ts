@@ -1,6 +1,9 @@
 import { expect, onTestFinished, test } from 'vitest';
+import { credentialsOf } from '../../../../../server/sandbox.ts';
 import { restoreBackup, takeBackup } from '../../../../../server/transfer.ts';
 import { savedKey } from '../../../../../shared/store/data-folder.ts';
+import { connectProxmox } from '../../../../../workers/providers/proxmox/client/api.ts';
+import { openRegion } from '../../../../../workers/providers/proxmox/region.ts';
 import { silentLog } from '../../../../support/ports.ts';
 import { scratchFiles } from '../../../../support/scratch-files.ts';
 import {
@@ -116,4 +119,17 @@ test('so does one whose successor has a VM that the restored Store takes for a w
   await replace(yard);
   expect(yard.sim.vm(warm.vmid).config.name).toBe('a');
   await expectSameVmAfter(yard, backup);
+});
+
+test('a region that does not answer is waited for once, and again only after it has answered', async () => {
+  const sim = await startTestSimulator();
+  onTestFinished(sim.close);
+  const region = openRegion(connectProxmox(credentialsOf(sim)), { inventoryAge: 60_000 });
+  onTestFinished(region.client.close);
+  const hold = sim.holdRequest('GET /cluster/resources');
+  expect(await region.inventoryWithin(10)).toBeUndefined();
+  expect(await region.inventoryWithin(3_600_000)).toBeUndefined();
+  hold.release();
+  await region.inventory();
+  expect((await region.inventoryWithin(3_600_000)).hosts).not.toEqual([]);
 });
