@@ -2,7 +2,7 @@ import { mergeCloudConfig } from './cloud-init/merge.ts';
 import { defaultNetworkConfig } from './cloud-init/network-config.ts';
 import type { SeedFiles, SeedInput } from './cloud-init/seed-input.ts';
 import { toYaml } from './cloud-init/yaml-writer.ts';
-import { kubeadmInstallScript } from './join/kubeadm.ts';
+import { kubeadmInstallScript, readyFile } from './join/kubeadm.ts';
 import { type ClusterVersion, INSTALL_SCRIPT } from './join/method.ts';
 import { guestAgent } from './user-data.ts';
 
@@ -88,17 +88,20 @@ if not keeps_network:
     subprocess.run(["networkctl", "reload"])
 # The host keys were made for this VM alone, and sshd goes on using those with which it started.
 cloud_init("init", cloud_init_modules=up_to_join, ssh_deletekeys=False, **network)
+# kubeadm returns before the Node is Ready, and the later stages would slow the kubelet down.
+time.sleep(10)
 cloud_init("modules", "--mode=config")
 cloud_init("modules", "--mode=final")
 `;
 
-const START_WAITING = `if ! systemctl -q is-active systemd-networkd; then
+const startWaiting = (version: ClusterVersion): string => `if ! systemctl -q is-active systemd-networkd; then
   echo 'nodeyard: a running standby needs an image whose network is managed by systemd-networkd' >&2
   exit 1
 fi
-# This reads both programs into memory.
-kubelet --version
-kubeadm version
+# This also reads both programs into memory.
+if [ "$({ kubelet --version; kubeadm version -o short; } | grep -cwF v${version.release})" = 2 ]; then
+  touch ${readyFile(version)}
+fi
 # Should the script die while it waits, the hostname must not go on saying that it does.
 systemd-run --no-block --unit nodeyard-standby -p After=cloud-final.service -p KillMode=process -p TasksMax=infinity \\
   -p ExecStopPost='/bin/sh -c "! grep -qx ${STANDBY_HOSTNAME} /proc/sys/kernel/hostname || hostname nodeyard-failed"' \\
@@ -111,7 +114,7 @@ export function standbySeed(input: SeedInput, version: ClusterVersion): SeedFile
       { path: INSTALL_SCRIPT, permissions: '0700', content: kubeadmInstallScript(input, version, []) },
       { path: WAIT_SCRIPT, permissions: '0600', content: WAIT },
     ],
-    runcmd: [`sh ${INSTALL_SCRIPT} || exit`, START_WAITING],
+    runcmd: [`sh ${INSTALL_SCRIPT} || exit`, startWaiting(version)],
   };
   const nobody = { users: [], preserve_hostname: true, manage_etc_hosts: false };
   return {

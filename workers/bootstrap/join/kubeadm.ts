@@ -150,11 +150,15 @@ printf '%s\\n' '[Unit]' ConditionPathExists=/var/lib/kubelet/config.yaml >/etc/s
 const START_RUNTIME = `if has containerd; then systemctl enable --no-reload --now containerd; fi
 systemctl enable --no-reload kubelet`;
 
+/** A standby has this file until its next boot, once it is ready for kubeadm at exactly this version. */
+export const readyFile = ({ release }: ClusterVersion): string => `/run/nodeyard/ready-for-${release}`;
+
 /** Makes a machine ready for kubeadm. It uses the network only for a program that is missing. */
 export function kubeadmInstallScript(input: SeedInput, version: ClusterVersion, steps: (string | false)[]): string {
   if (input.platform === 'pod') return installScript(input, podNodeInit(version, input.install), START_RUNTIME);
   return installScript(
     input,
+    !steps.some(Boolean) && `if [ -e ${readyFile(version)} ]; then exit; fi`,
     input.class?.kubeletConfiguration?.failSwapOn !== false && SWAP_OFF,
     KERNEL_SETTINGS,
     HOLD_KUBELET,

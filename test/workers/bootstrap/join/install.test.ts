@@ -130,6 +130,14 @@ test('the kubelet does not start until kubeadm has configured it', () => {
   );
 });
 
+test('a standby that is ready for this version goes straight to the join, and one for another does not', () => {
+  const callsOn = (version) =>
+    boot(joining(), PREPARED, { files: { [`/run/nodeyard/ready-for-${version}`]: '' } }).calls;
+  expect(callsOn('1.34.3')).not.toMatch(/modprobe|systemctl enable/);
+  expect(callsOn('1.34.3')).toContain('kubeadm join');
+  expect(callsOn('1.33.7')).toMatch(/modprobe.*systemctl enable.*kubeadm join/s);
+});
+
 test('only what is missing is installed, and a repository is not listed twice', () => {
   const files = { '/etc/apt/sources.list.d/k8s.list': 'deb https://pkgs.k8s.io/core:/stable:/v1.34/deb/ /\n' };
   const guest = boot(joining(), [...STOCK, 'qemu-ga', 'containerd', 'kubelet'], { files });
