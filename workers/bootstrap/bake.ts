@@ -147,6 +147,7 @@ holders=$(find /etc /root /var/cache/apt /var/lib/apt /var/lib/nodeyard /var/log
 
 // "cloud-init clean" would also remove the scripts that the template keeps in /var/lib/cloud.
 // systemd would save its random seed again at the shutdown, and the journal would go on growing.
+// An iSCSI name that was made at this boot is made again at the next.
 const STRIP = `if command -v apt-get >/dev/null; then apt-get clean; fi
 systemctl stop systemd-random-seed || :
 journalctl --relinquish-var || :
@@ -158,6 +159,8 @@ rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var
   /var/lib/dhcp/*.leases /var/lib/dhcpcd/*
 [ -L /var/lib/dbus/machine-id ] || rm -f /var/lib/dbus/machine-id
 : >/etc/machine-id
+iscsi=/etc/iscsi/initiatorname.iscsi
+if [ $iscsi -nt /run/systemd/generator ]; then echo GenerateName=yes >$iscsi; fi
 sync
 fstrim -a || :`;
 

@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { bakeSeed, readBakeReport } from '../../../workers/bootstrap/bake.ts';
@@ -41,6 +41,7 @@ const IDENTITY = [
   '/etc/netplan/50-cloud-init.yaml',
   '/etc/systemd/network/10-cloud-init-eth0.network',
 ];
+const ISCSI = '/etc/iscsi/initiatorname.iscsi';
 const OF_TEMPLATE = ['/etc/ssh/sshd_config', '/var/lib/cloud/scripts/per-boot/own.sh'];
 
 const seedOf = ({ install = {}, forControlPlane = false, ...overrides } = {}) =>
@@ -50,7 +51,7 @@ const seedOf = ({ install = {}, forControlPlane = false, ...overrides } = {}) =>
   });
 
 /** Plays a seed in a temporary root, where only file tools are real and every path is moved. */
-function bake(seed, { fail = 'nothing', says = '', stored = '' } = {}) {
+function bake(seed, { fail = 'nothing', says = '', stored = '', iscsiAge = 0 } = {}) {
   const root = scratchFiles();
   const moved = (text) => text.replace(/(?<=[\s>='])\/(?=(?:etc|var|run|root)\b)/g, `${root}/`);
   const write = (path, content, mode = 0o644) => {
@@ -61,6 +62,10 @@ function bake(seed, { fail = 'nothing', says = '', stored = '' } = {}) {
   for (const name of REAL)
     symlinkSync(['/usr/bin', '/bin'].map((bin) => join(bin, name)).find(existsSync), join(root, 'bin', name));
   for (const path of [...IDENTITY, ...OF_TEMPLATE, '/etc/machine-id']) write(path, 'before');
+  for (const [path, age] of Object.entries({ '/run/systemd/generator': 60, [ISCSI]: iscsiAge })) {
+    write(path, 'before');
+    utimesSync(join(root, path), 1000 - age, 1000 - age);
+  }
   for (const [name, text] of Object.entries(seed)) write(`/run/nodeyard/bake/seed/${name}`, moved(text));
   // These scripts remove what makes a machine itself, so none may keep a path of this one.
   for (const text of Object.values(seed))
@@ -85,6 +90,13 @@ test('a bake installs its exact version, pulls the sandbox image, and loses its 
   expect(guest.calls).toMatch(/sync \n(?:fstrim -a\n)?hostname nodeyard-baked\n$/);
   expect([IDENTITY.filter(guest.has), OF_TEMPLATE.filter(guest.has)]).toEqual([[], OF_TEMPLATE]);
   expect(guest.read('/etc/machine-id')).toBe('');
+});
+
+test("an iSCSI name that its boot has made goes, and the template's own stays", () => {
+  expect([0, 120].map((iscsiAge) => bake(seedOf(), { iscsiAge }).read(ISCSI))).toEqual([
+    'GenerateName=yes\n',
+    'before',
+  ]);
 });
 
 test('an image that is there is not pulled', () => {
