@@ -85,7 +85,8 @@ async function findSubjects(exam: Examination, flags: DoctorFlags, stop: AbortSi
     exam.note('objects', ...checkReferences(usage, names));
   }
 
-  const sizing = { instanceTypes, nodeSettings, proxmox: config.proxmox, regionCount: regions?.length ?? 0 };
+  const { proxmox, install } = config;
+  const sizing = { instanceTypes, nodeSettings, proxmox, install, regionCount: regions?.length ?? 0 };
   const subjects = [
     ...(regions ?? []).map(
       (credentials): Subject => [

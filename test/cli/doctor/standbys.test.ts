@@ -23,3 +23,11 @@ test.each([
   const report = await doctor({ sim, manifests });
   expect(report.of('standbys')).toMatchObject([{ status, message: expect.stringContaining(words) }]);
 });
+
+test("a mirror's password rules out standbys that are not from a bake", async () => {
+  const manifests = [templateManifest('ubuntu-24.04'), classManifest('default', {}, RUNNING)];
+  const config = { install: { aptMirror: 'https://me:swordfish@mirror.example.test/debian' } };
+  const [finding] = (await doctor({ sim, manifests, config })).of('standbys');
+  expect(finding).toMatchObject({ status: 'warning', message: expect.stringContaining('has a password') });
+  expect(finding.message).not.toContain('swordfish');
+});

@@ -6,8 +6,10 @@ import { type MachineSpec, machineSpec } from '../../../../events/machine.ts';
 import type { ProxmoxNodeClassSpec } from '../../../../events/proxmox-node-class.ts';
 import { GiB } from '../../../../events/quantity.ts';
 import { type InstanceType, type Size, sizeOf } from '../../../../shared/instance-types.ts';
+import type { InstallSettings } from '../../../bootstrap/cloud-init/install.ts';
 import { keysOfCloudConfig, UserText } from '../../../bootstrap/cloud-init/merge.ts';
 import { given } from '../../../bootstrap/cloud-init/seed-input.ts';
+import { secretsOfInstall } from '../../../bootstrap/redaction.ts';
 import { resources } from '../../../bootstrap/template-data.ts';
 import { diskGiBOf } from '../capacity.ts';
 import { withNetworks } from '../networks.ts';
@@ -30,12 +32,16 @@ interface ClassFacts {
   images: VmConfig[];
   /** Its cloud-init templates. */
   templates: Record<string, string>;
+  /** Whether it bakes. */
+  bake: boolean;
+  install: InstallSettings;
   instanceTypes: InstanceType[];
   proxmox: Pick<ProxmoxSettings, 'nodePolicy'>;
 }
 
 /** Why no standby of a class could serve any Machine, if so. */
-export function classMisfit({ spec, images, templates, instanceTypes, proxmox }: ClassFacts): Misfit | undefined {
+export function classMisfit(facts: ClassFacts): Misfit | undefined {
+  const { spec, images, templates, bake, install, instanceTypes, proxmox } = facts;
   const size = sizeOf(spec, instanceTypes);
   if (!size) {
     const message = `there is no instance type "${spec.instanceType}". Correct nodeyard.dev/warm-size`;
@@ -54,6 +60,10 @@ export function classMisfit({ spec, images, templates, instanceTypes, proxmox }:
   }
   if (images.some((image) => image.agent && !hasAgent(image))) {
     return { reason: 'NoAgent', message: 'its template turns off the guest agent, through which a standby reports' };
+  }
+  if (!bake && secretsOfInstall(install).length > 0) {
+    const message = 'a URL under "install" has a password, which a standby would hold. Set nodeyard.dev/bake: "true"';
+    return { reason: 'MirrorPassword', message };
   }
   return templatesMisfit(templates);
 }

@@ -4,7 +4,6 @@ import { classOptions } from '../../../../events/class-options.ts';
 import type { MachineSpec } from '../../../../events/machine.ts';
 import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import type { MachineState } from '../../../../shared/store/machine-state.ts';
-import { secretsOfInstall } from '../../../bootstrap/redaction.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { softwareOfClass } from '../../../wanted-software.ts';
 import type { ProxmoxDeps } from '../deps.ts';
@@ -39,15 +38,10 @@ export async function planWarm(
 
   const spec = warmSpec(name, warmSize);
   const { templates } = await readClassSecrets(deps, nodeClass);
-  const { instanceTypes, proxmox } = deps;
-  const misfit = classMisfit({ spec, images: zones.map((zone) => zone.template), templates, instanceTypes, proxmox });
+  const misfit = classMisfit({ ...deps, spec, images: zones.map((zone) => zone.template), templates, bake });
   if (misfit) return { ...stopped, misfit };
   if (zones.some(({ isoStorage }) => !isoStorage))
     return { ...stopped, misfit: { reason: 'NoIsoStorage', message: 'a host has no storage that takes a seed ISO' } };
-  if (!bake && secretsOfInstall(deps.install).length > 0) {
-    const message = 'a URL under "install" has a password, which a standby would hold. Set nodeyard.dev/bake: "true"';
-    return { ...stopped, misfit: { reason: 'MirrorPassword', message } };
-  }
 
   const { wanted, possible, unasked } = await softwareOfClass(deps, spec.classRef);
   if (unasked.length > 0 && present) return { spec, standby: present };

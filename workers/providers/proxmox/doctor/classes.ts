@@ -22,7 +22,9 @@ import { failsEverywhere, findStorage, storageVerdicts } from './storages.ts';
 import type { Survey } from './survey.ts';
 import { type Copy, vmScope } from './templates.ts';
 
-export type Sizing = Pick<ProxmoxDeps, 'instanceTypes' | 'nodeSettings' | 'proxmox'> & { regionCount: number };
+export type Sizing = Pick<ProxmoxDeps, 'instanceTypes' | 'nodeSettings' | 'proxmox' | 'install'> & {
+  regionCount: number;
+};
 
 export interface ClassUse {
   subject: string;

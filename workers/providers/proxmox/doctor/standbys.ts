@@ -12,7 +12,7 @@ import type { Copy } from './templates.ts';
 /** Whether a class that asks for standbys can have any, and which of its Machines would not get one. */
 export function checkStandbys({ region }: Survey, use: ClassUse, copies: Copy[], sizing: Sizing): Verdict[] {
   const { subject, nodeClass, machines } = use;
-  const { warm, warmState, warmSize } = classOptions(nodeClass.metadata.annotations);
+  const { warm, warmState, warmSize, bake } = classOptions(nodeClass.metadata.annotations);
   if (warmState !== 'running')
     return warmSize ? [warning(`${subject}: nodeyard.dev/warm-size needs nodeyard.dev/warm-state: running.`)] : [];
   if (warm === 0) return [warning(`${subject}: it keeps no standbys until nodeyard.dev/warm says how many.`)];
@@ -20,7 +20,7 @@ export function checkStandbys({ region }: Survey, use: ClassUse, copies: Copy[],
   const spec = warmSpec(nodeClass.metadata.name, warmSize);
   const images = copies.map(({ config }) => config);
   const size = sizeOf(spec, sizing.instanceTypes);
-  const misfit = classMisfit({ ...sizing, spec, images, templates: {} });
+  const misfit = classMisfit({ ...sizing, spec, images, templates: {}, bake });
   if (misfit || !size)
     return [(size ? warning : failed)(`${subject}: its warm VMs stay stopped, since ${misfit?.message}.`)];
   const loads = hostLoads(region.name, { hosts: copies.map(({ host }) => host), guests: new Map() }, [], sizing);

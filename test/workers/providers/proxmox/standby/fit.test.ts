@@ -83,9 +83,18 @@ test.each([
   ['PinnedCpus', { proxmox: { nodePolicy: 'static' } }],
   ['PciDevice', { images: [image, { ...image, hostpci0: 'mapping=gpu' }] }],
   ['NoAgent', { images: [{ ...image, agent: '0' }] }],
+  ['MirrorPassword', { install: { aptMirror: 'https://me:swordfish@mirror.example.test' } }],
+  [undefined, { install: { aptMirror: 'https://me:swordfish@mirror.example.test' }, bake: true }],
   ['ClassTemplates', { templates: { 'network-config': 'version: 2' } }],
 ])('the misfit of a class is %s', (reason, facts) => {
-  const plain = { spec: warmSpec('default'), images: [image], templates: {}, instanceTypes: [huge], proxmox: {} };
+  const plain = {
+    spec: warmSpec('default'),
+    images: [image],
+    templates: {},
+    instanceTypes: [huge],
+    proxmox: {},
+    install: {},
+  };
   expect(classMisfit({ ...plain, ...facts })?.reason).toBe(reason);
 });
 
