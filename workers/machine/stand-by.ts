@@ -34,12 +34,13 @@ async function awaitGuest(run: MachineRun): Promise<Outcome> {
   // A question that the guest does not answer is costly for its host, so none is put to one that has only just started.
   const answer = elapsed < readAgeMs ? 'unasked' : await run.provider.askStandby?.(run, wasOverdue);
   if (answer === 'waits' || (answer === 'unasked' && run.status.phase === 'Warm')) return undefined;
+  const refusal = typeof answer === 'object' ? answer.refusal : undefined;
   if (wasOverdue && answer !== 'unasked') {
-    const cause = answer === 'silent' ? SILENT_AGENT : await lastWords(run);
+    const cause = refusal ?? (answer === 'silent' ? SILENT_AGENT : await lastWords(run));
     throw new MachineFailure('StandbyTimeout', `it did not come up in time. ${cause}`);
   }
   const pollMs = Math.min(Math.max(elapsed / 10, readAgeMs / 2), LONGEST_POLL_MS);
-  const message = 'waiting for the standby to boot and start containerd';
+  const message = refusal ?? 'waiting for the standby to boot and start containerd';
   const progress = { phase: 'Launching', stage: 'boot', reason: 'Booting', message } as const;
   return waitFor(run, { name: 'standby', timeoutMs: run.joinTimeoutMs, pollMs, ...progress });
 }

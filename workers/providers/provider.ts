@@ -37,7 +37,7 @@ export interface Provider<S extends ProviderState = ProviderState> {
    */
   askGuest?(run: ProviderRun<S>, isRoutine?: boolean): Promise<string[] | 'silent' | 'unasked'>;
   /** Whether a standby's guest says that it can be taken over. `isFinal`: ask now, whatever that costs. */
-  askStandby?(run: ProviderRun<S>, isFinal: boolean): Promise<'waits' | 'busy' | 'silent' | 'unasked'>;
+  askStandby?(run: ProviderRun<S>, isFinal: boolean): Promise<StandbyAnswer>;
   /** Looks into a guest that did not join, for a bounded time. What it could not read is left out. */
   examine?(run: ProviderRun<S>, wanted: Examination): Promise<GuestReport>;
   /** Makes the changes that need no reboot, and says whether the instance has drifted from its class. */
@@ -194,6 +194,9 @@ export type Inspection =
   /** It is there, but will never serve again. `giveUp` throws MachineFailure or Relaunch. */
   | { state: 'broken'; problem: Problem; giveUp(): Promise<never> }
   | { state: 'unknown'; reason?: string; message: string };
+
+/** `refusal` says why the guest may not be asked, and the cure. */
+export type StandbyAnswer = 'waits' | 'busy' | 'silent' | 'unasked' | { refusal: string };
 
 /** `direct` asks about the instance itself. `recent` may use a shared read of the last few seconds. */
 export type Freshness = 'direct' | 'recent';

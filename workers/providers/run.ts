@@ -91,9 +91,12 @@ export function draftOf(row: Row<'Machine'>, now: number): MachineDraft {
   };
 }
 
-/** A warm Machine belongs to its class. Its instance is made ahead, and waits for another Machine to take it over. */
-export const isWarm = ({ metadata, spec }: Draft['machine']): boolean =>
-  metadata.owner?.kind === spec.classRef.kind && !isBake({ metadata });
+/** A bake or a warm Machine. It belongs to its class, and nobody waits for it. */
+export const isMadeAhead = ({ metadata, spec }: Draft['machine']): boolean =>
+  metadata.owner?.kind === spec.classRef.kind;
+
+/** A warm Machine's instance waits for another Machine to take it over. */
+export const isWarm = (machine: Draft['machine']): boolean => isMadeAhead(machine) && !isBake(machine);
 
 /** A warm Machine that is no standby. Its instance is not started, so it takes only disk space. */
 export const isStoppedWarm = ({ machine, state }: Pick<Draft, 'machine' | 'state'>): boolean =>

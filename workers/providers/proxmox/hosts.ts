@@ -63,7 +63,7 @@ export async function onStorage<T>(
   return other && step(other.name);
 }
 
-const DOCTOR = '"nodeyard doctor" prints the commands.';
+export const DOCTOR = '"nodeyard doctor" prints the commands.';
 
 /** Proxmox lists only what the caller has a right on. This says which of these storages may be hidden, if any. */
 export async function hiddenStorage(region: Region, host: HostFacts, names: string[]): Promise<string | undefined> {

@@ -6,13 +6,14 @@ import { MachineFailure, Relaunch } from '../../errors.ts';
 import { wasEdited } from '../class/bake-choice.ts';
 import { ignoreMissing, isProxmoxError } from '../client/errors.ts';
 import { formatProperties, parseProperties } from '../client/property-string.ts';
+import { DOCTOR } from '../hosts.ts';
 import { withMarker } from '../marker.ts';
 import { tagRefusal } from '../tags.ts';
 import { type CallRun, perform, settle } from '../template/calls.ts';
 import { Busy } from '../template/run.ts';
 import { matchesTemplate } from '../template/unmanaged.ts';
 import { configure } from '../vm/configure.ts';
-import { guestAgentOf } from '../vm/guest-agent.ts';
+import { guestAgentOf, MAY_NOT_ASK } from '../vm/guest-agent.ts';
 import { ourConfig } from '../vm/locate.ts';
 import { applySecurityGroups } from '../vm/update.ts';
 import { isRunning, type LaunchWork, vmPath } from '../vm/vm-work.ts';
@@ -28,7 +29,6 @@ import {
 } from '../vm-config.ts';
 import { BAKE_NOTE } from './removal.ts';
 
-const DOCTOR = '"nodeyard doctor" prints the commands.';
 const CONVERSION_POLL_MS = 500;
 
 const bakeFailure = (message: string): MachineFailure => new MachineFailure('BakeFailed', message);
@@ -42,9 +42,7 @@ export async function askHostName(work: LaunchWork, isFinal: boolean): Promise<s
   } catch (error) {
     if (!isProxmoxError(error) || (isFinal && error.kind === 'unavailable')) throw error;
     if (error.kind !== 'denied') return undefined;
-    throw bakeFailure(
-      `nodeyard may not ask its guest agent whether it is done. Grant VM.GuestAgent.Audit, or VM.Monitor on Proxmox 8: ${DOCTOR}`,
-    );
+    throw bakeFailure(MAY_NOT_ASK);
   }
 }
 

@@ -1,5 +1,4 @@
 import { setImmediate } from 'node:timers/promises';
-import { isBake } from '../../../../shared/bakes.ts';
 import { monotonicNow } from '../../../../shared/clock.ts';
 import { amend, overwrite, timestamp, wake } from '../../../../shared/commit.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
@@ -7,7 +6,7 @@ import { keyOf } from '../../../../shared/store/records.ts';
 import { ConflictError, findIn, type Index, type Row } from '../../../../shared/store/store.ts';
 import { PLACEMENT } from '../../../../shared/wakes.ts';
 import type { Reconciler } from '../../../runner.ts';
-import { isWarm } from '../../run.ts';
+import { isMadeAhead } from '../../run.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import { grantMoves, moveRequests } from './moves.ts';
 import { isPastDeadline, placeOne, type TakeSlot } from './place-one.ts';
@@ -129,18 +128,16 @@ async function placeAll(
   return next;
 }
 
-const isMadeAhead = (machine: MachineRow['resource']): number => Number(isWarm(machine) || isBake(machine));
-
 /** A warm VM or a bake never holds up a Machine that somebody waits for. */
 function byPrecedence({ resource: a }: MachineRow, { resource: b }: MachineRow): number {
   // Timestamps of one format sort as text.
   const [first, second] = [a.metadata.creationTimestamp, b.metadata.creationTimestamp];
-  return isMadeAhead(a) - isMadeAhead(b) || Number(first > second) - Number(first < second);
+  return Number(isMadeAhead(a)) - Number(isMadeAhead(b)) || Number(first > second) - Number(first < second);
 }
 
 async function grantSlot(deps: ProxmoxDeps, row: MachineRow, takeSlot: TakeSlot): Promise<Outcome> {
   const vm = row.private.launch?.vm;
-  const slot = vm && takeSlot(vm);
+  const slot = vm && takeSlot(vm, isMadeAhead(row.resource));
   if (!slot) return again(deps.proxmox.inventoryAge, 'launches wait for a turn on their storage');
   await amend(deps, row, (draft) => Object.assign(draft.private.launch?.vm ?? {}, { slot, wantsSlot: undefined }));
   await wake(deps, [keyOf(row.resource)]);

@@ -10,6 +10,7 @@ import type { NodeSoftware } from '../../../../shared/store/machine-state.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { isSameSoftware, softwareOf } from '../../../wanted-software.ts';
+import { isMadeAhead } from '../../run.ts';
 import type { Zone } from '../class/resolve-class.ts';
 import { hardwareMisfit, hardwareOf, type Misfit, machineMisfit, templatesMisfit } from '../class/standby-fit.ts';
 import { STANDBYS_USABLE } from '../class/standby-plan.ts';
@@ -44,7 +45,7 @@ export async function offerStandbys(
   const { spec, metadata } = row.resource;
   const { userData } = row.private;
   const { warm, warmState } = classOptions(nodeClass.metadata.annotations);
-  if (warm === 0 || warmState !== 'running' || metadata.owner?.kind === nodeClass.kind) return undefined;
+  if (warm === 0 || warmState !== 'running' || isMadeAhead(row.resource)) return undefined;
   const misfit = machineMisfit(spec, { userData, isControlPlane: metadata.owner?.kind === 'Cluster' });
   if (misfit) return none(misfit);
 
@@ -89,14 +90,17 @@ export async function offerStandbys(
   };
 }
 
-/** A record from a backup may not know that its VM has become a node. That VM has another name. */
+/**
+ * A record from a backup may not know that its VM has become a node. That VM has another name. One that is locked, as
+ * while Proxmox backs it up, takes no seed.
+ */
 async function waitingStandbys(round: Round, nodeClass: ProxmoxNodeClass, zones: Zone[]): Promise<MachineRow[]> {
   const waiting: MachineRow[] = [];
   for (const row of round.warmVmsOf(nodeClass)) {
     const { vm, hostname } = row.private.launch ?? {};
     if (!row.private.standby || !vm || !zones.some(({ region }) => region === vm.region)) continue;
-    const listed = (await round.view(vm.region)).inventory.guests.get(vm.vmid)?.name;
-    if ((listed ?? hostname) === hostname) waiting.push(row);
+    const listed = (await round.view(vm.region)).inventory.guests.get(vm.vmid);
+    if ((listed?.name ?? hostname) === hostname && !listed?.locked) waiting.push(row);
   }
   return waiting;
 }

@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { monotonicNow } from '../../../../shared/clock.ts';
 import { isReachable } from '../addresses.ts';
 import { isProxmoxError } from '../client/errors.ts';
+import { DOCTOR } from '../hosts.ts';
 import { type LaunchWork, vmPath } from './vm-work.ts';
 
 /** What can be done inside a running VM. Each call may throw, and may then have taken effect or not. */
@@ -11,6 +12,8 @@ export type GuestAgent = ReturnType<typeof guestAgentOf>;
 /** Whether Proxmox says that the agent is turned off, does not run or did not answer. An "Agent error" is an answer. */
 export const isSilence = (error: unknown): boolean =>
   isProxmoxError(error) && /guest agent|command 'guest-/i.test(error.reason) && !error.reason.includes('Agent error');
+
+export const MAY_NOT_ASK = `nodeyard may not ask its guest agent. Grant VM.GuestAgent.Audit, or VM.Monitor on Proxmox 8: ${DOCTOR}`;
 
 /** As base64 in a form, this stays well below both the agent's 61,440 characters and a request's 64 KiB. */
 const PIECE_BYTES = 15 * 1024;

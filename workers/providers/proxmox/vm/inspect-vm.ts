@@ -6,7 +6,7 @@ import { again } from '../../../../shared/queue/queue.ts';
 import { STANDBY_HOSTNAME } from '../../../bootstrap/standby.ts';
 import { endsRun } from '../../../runner.ts';
 import { isOverdue } from '../../deadline.ts';
-import type { Freshness, Inspection } from '../../provider.ts';
+import type { Freshness, Inspection, StandbyAnswer } from '../../provider.ts';
 import { isStoppedWarm } from '../../run.ts';
 import type { Urgency } from '../agent-queue.ts';
 import { isProxmoxError } from '../client/errors.ts';
@@ -15,7 +15,7 @@ import { isAdopted, isBeforeClone } from '../launch-state.ts';
 import { markerOf, TAG } from '../marker.ts';
 import { bootDisk, type VmConfig } from '../vm-config.ts';
 import { gaveUpVmid } from './clone.ts';
-import { guestAgentOf, isSilence } from './guest-agent.ts';
+import { guestAgentOf, isSilence, MAY_NOT_ASK } from './guest-agent.ts';
 import { hasOurName, hiddenMessage, hostLeft, locate } from './locate.ts';
 import { isWholeClone } from './partial-clone.ts';
 import { holdsStandbySeed } from './take-over-standby.ts';
@@ -99,7 +99,7 @@ async function askVm(work: LaunchWork): Promise<Inspection> {
 }
 
 /** One that is known to wait is asked again only now and then. */
-export async function askStandby(work: LaunchWork, isFinal: boolean): Promise<'waits' | 'busy' | 'silent' | 'unasked'> {
+export async function askStandby(work: LaunchWork, isFinal: boolean): Promise<StandbyAnswer> {
   const { region, vm, run } = work;
   const urgency = isFinal ? 'final' : run.status.phase === 'Warm' ? 'routine' : 'background';
   try {
@@ -107,6 +107,7 @@ export async function askStandby(work: LaunchWork, isFinal: boolean): Promise<'w
     if (!reply.asked) return 'unasked';
     return reply.answer === STANDBY_HOSTNAME ? 'waits' : 'busy';
   } catch (error) {
+    if (isProxmoxError(error, 'denied')) return { refusal: MAY_NOT_ASK };
     if (isSilence(error)) return 'silent';
     throw error;
   }

@@ -64,3 +64,13 @@ test.each([
   }
   expect(held.map(({ source }) => source.linked)).toEqual([...Array(full).fill(false), ...Array(linked).fill(true)]);
 });
+
+test.each([
+  [{}, 3, 3],
+  [{ storageConcurrency: 1 }, 1, 0],
+])('with %j, VMs that are made ahead take %i full clones, and leave %i to Machines', (settings, ahead, left) => {
+  const take = slotLedger([], limitsOf(settings), 0);
+  const granted = (isMadeAhead) =>
+    Array.from({ length: 9 }, () => take(intent('a', 'lvm'), isMadeAhead)).filter(Boolean);
+  expect([granted(true).length, granted(false).length]).toEqual([ahead, left]);
+});

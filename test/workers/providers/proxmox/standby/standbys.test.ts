@@ -257,6 +257,37 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     expect(JSON.stringify(await historyOf(yard, metadata.name))).not.toContain('Warm:');
   });
 
+  test('one whose agent may not be asked names the privilege, and serves once that is granted', async () => {
+    const yard = await startYard(optionsFor());
+    const denial = yard.sim.failRequest(/get-host-name$/, { status: 403, times: Number.POSITIVE_INFINITY });
+    await yard.apply(standbyClass());
+    await expect.poll(() => warmOf(yard)).toMatchObject([showing({ reason: 'Booting' }, /Grant VM.GuestAgent.Audit/)]);
+    const [{ vmid }] = yard.vms();
+    denial.remove();
+    expect(await standbys(yard)).toMatchObject([{ vmid }]);
+  });
+
+  test('if it stays so, the class shows that', async () => {
+    const yard = await startYard(optionsFor({ config: { timeouts: { join: '500ms' } } }));
+    yard.sim.failRequest(/get-host-name$/, { status: 403, times: Number.POSITIVE_INFINITY });
+    await yard.apply(standbyClass());
+    const shown = { type: 'StandbysUsable', status: 'False', message: expect.stringContaining('VM.GuestAgent.Audit') };
+    await yard.until('ProxmoxNodeClass', 'default', withCondition(shown));
+  });
+
+  test.each(['before', 'after'])('one that is locked %s placement holds up no Machine', async (when) => {
+    const { yard, vmid } = await yardWithStandby({ config: { proxmox: { inventoryAge: '1ms' } } });
+    const lock = () => yard.sim.updateVm(vmid, { lock: 'backup' });
+    if (when === 'before') lock();
+    const upload = yard.sim.holdRequest(/^POST .*\/upload$/);
+    void upload.reached.then(lock).then(upload.release);
+    expect((await join(yard, 'a')).status.vmid).not.toBe(vmid);
+    expect(yard.sim.vm(vmid).running).toBe(true);
+    yard.sim.updateVm(vmid, { lock: undefined });
+    await standbys(yard);
+    await settled(yard);
+  });
+
   test("none holds a mirror's password: only one from a bake boots", async () => {
     const install = { aptMirror: 'https://me:swordfish@mirror.example.test/debian' };
     const yard = await startYard(optionsFor({ config: { install } }));
