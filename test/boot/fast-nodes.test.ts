@@ -9,6 +9,7 @@ const BOOT_ID = 'cat /proc/sys/kernel/random/boot_id';
 const STATE = `name=$(hostname)
 {
   cat /etc/hostname /etc/hosts /etc/cloud/cloud.cfg.d/90-nodeyard.cfg /home/*/.ssh/authorized_keys
+  cat /var/lib/own-script
   cut -d: -f1,7 /etc/passwd
   grep -v '^#' /etc/sudoers.d/90-cloud-init-users
   grep -v providerID /var/lib/kubelet/config.yaml
@@ -67,6 +68,7 @@ describe.each([
     expect(hot.status.vmid).toBe(vmid);
     expect(await hot.inGuest(BOOT_ID)).toBe(bootId);
     expect(hot.state).toBe(cold.state);
+    expect(hot.state).toContain('NAME before the join');
     expect(hot.capacity).toEqual(cold.capacity);
     for (const line of cold.identity.split('\n')) expect(hot.identity).not.toContain(line);
 

@@ -3,7 +3,7 @@
 
 import { shellWord } from '../../shared/shell.ts';
 import type { BakeRecipe } from '../../shared/store/machine-state.ts';
-import { type InstallSettings, installScript } from './cloud-init/install.ts';
+import { FORGET_INSTANCE, type InstallSettings, installScript } from './cloud-init/install.ts';
 import { mergeCloudConfig } from './cloud-init/merge.ts';
 import { defaultNetworkConfig } from './cloud-init/network-config.ts';
 import type { SeedFiles, SeedInput } from './cloud-init/seed-input.ts';
@@ -145,14 +145,13 @@ holders=$(find /etc /root /var/cache/apt /var/lib/apt /var/lib/nodeyard /var/log
   -exec grep -lF ${credentials.map((each) => `-e ${shellWord(each)}`).join(' ')} {} + || :)
 [ -z "$holders" ]`;
 
-// "cloud-init clean" would also remove the scripts that the template keeps in /var/lib/cloud.
 // systemd would save its random seed again at the shutdown, and the journal would go on growing.
 // An iSCSI name that was made at this boot is made again at the next.
 const STRIP = `if command -v apt-get >/dev/null; then apt-get clean; fi
 systemctl stop systemd-random-seed || :
 journalctl --relinquish-var || :
-rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var/lib/cloud/sem /var/log/cloud-init*.log \\
-  /var/log/journal/* /var/lib/apt/lists/*_* /etc/ssh/ssh_host_* /var/lib/systemd/random-seed \\
+${FORGET_INSTANCE}
+rm -rf /var/log/journal/* /var/lib/apt/lists/*_* /etc/ssh/ssh_host_* /var/lib/systemd/random-seed \\
   /var/lib/systemd/credential.secret /var/lib/containerd/io.containerd.grpc.v1.introspection/uuid \\
   /etc/netplan/50-cloud-init.yaml /etc/network/interfaces.d/50-cloud-init* /etc/systemd/network/10-cloud-init-* \\
   /etc/NetworkManager/system-connections/cloud-init-* /etc/udev/rules.d/70-persistent-net.rules \\
@@ -160,7 +159,9 @@ rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var
 [ -L /var/lib/dbus/machine-id ] || rm -f /var/lib/dbus/machine-id
 : >/etc/machine-id
 iscsi=/etc/iscsi/initiatorname.iscsi
-if [ $iscsi -nt /run/systemd/generator ]; then echo GenerateName=yes >$iscsi; fi
+if [ -e $iscsi ] && [ "$(stat -c %Y $iscsi)" -ge "$(sed -n 's/^btime //p' /proc/stat)" ]; then
+  echo GenerateName=yes >$iscsi
+fi
 sync
 fstrim -a || :`;
 

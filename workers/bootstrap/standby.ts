@@ -1,3 +1,4 @@
+import { FORGET_INSTANCE } from './cloud-init/install.ts';
 import { mergeCloudConfig } from './cloud-init/merge.ts';
 import { defaultNetworkConfig } from './cloud-init/network-config.ts';
 import type { SeedFiles, SeedInput } from './cloud-init/seed-input.ts';
@@ -15,7 +16,7 @@ const WAIT_SCRIPT = '/run/nodeyard/standby.py';
 
 // It is Python because cloud-init is: loading cloud-init is much of each stage's time, and here that is done ahead.
 const WAIT = `"""Written by nodeyard. Waits for a Machine's seed, and has cloud-init apply it as at a first boot."""
-import contextlib, gc, glob, importlib, json, multiprocessing, os, pathlib, pkgutil, socket, subprocess, sys, tempfile, time
+import contextlib, gc, importlib, json, multiprocessing, os, pathlib, pkgutil, socket, subprocess, sys, tempfile, time
 
 import cloudinit.config
 from cloudinit.cmd.main import main
@@ -70,14 +71,13 @@ def await_machine_seed(drive):
 for module in pkgutil.iter_modules(cloudinit.config.__path__, "cloudinit.config."):
     with contextlib.suppress(ImportError):
         importlib.import_module(module.name)
-# The later stages have done the image's own work at this boot, so the join need not wait for them.
-up_to_join = Init().cfg["cloud_init_modules"] + ["set_passwords", "runcmd", "scripts_user"]
+# The later stages have done the image's own work at this boot. The join waits only for what concerns the Machine.
+for_machine = ["set_passwords", "runcmd", "scripts_per_once", "scripts_per_instance", "scripts_user"]
+up_to_join = Init().cfg["cloud_init_modules"] + for_machine
 gc.freeze()
 
 # From here on, a reboot too starts afresh with whichever seed is in the drive.
-cloud_init("clean", "--logs")
-for path in glob.glob("/run/cloud-init/*.json") + glob.glob("/run/cloud-init/.instance-id"):
-    os.remove(path)
+subprocess.run("${FORGET_INSTANCE} /run/cloud-init/*.json /run/cloud-init/.instance-id", shell=True, check=True)
 
 own, seed = await_machine_seed(sys.argv[1])
 # The same fixed addresses need no change. A DHCP server has to learn the new hostname.

@@ -69,6 +69,10 @@ make_stock() {
 datasource_list: [NoCloud, None]
 ssh_genkeytypes: [ed25519]
 YAML
+  put "$vm/var/lib/cloud/scripts/per-instance/own.sh" 755 <<'SCRIPT'
+#!/bin/sh
+echo "$(hostname) $(test -e /etc/kubernetes/kubelet.conf && echo after || echo before) the join" >/var/lib/own-script
+SCRIPT
   systemctl --root "$vm" --quiet enable systemd-networkd
   systemctl --root "$vm" --quiet mask apt-daily.timer apt-daily-upgrade.timer e2scrub_reap.service
   pod_network "$vm" 10.244.0.0/24

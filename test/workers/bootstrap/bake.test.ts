@@ -7,7 +7,7 @@ import { installSettings } from '../../../workers/bootstrap/cloud-init/install.t
 import { scratchFiles } from '../../support/scratch-files.ts';
 import { readYaml, seedInput } from '../../support/seed.ts';
 
-const REAL = 'sh mkdir sed grep chmod rm cp touch tee head find ls cmp cat'.split(' ');
+const REAL = 'sh mkdir sed grep chmod rm cp touch tee head find ls cmp cat stat'.split(' ');
 const STUBBED =
   'apt-get apt-mark curl systemctl systemd-run journalctl modprobe sysctl swapoff sleep hostname mount umount sync fstrim ctr';
 const SANDBOX = 'registry.example.test/pause:3.10';
@@ -51,7 +51,7 @@ const seedOf = ({ install = {}, forControlPlane = false, ...overrides } = {}) =>
   });
 
 /** Plays a seed in a temporary root, where only file tools are real and every path is moved. */
-function bake(seed, { fail = 'nothing', says = '', stored = '', iscsiAge = 0 } = {}) {
+function bake(seed, { fail = 'nothing', says = '', stored = '', iscsiTime = new Date(0) } = {}) {
   const root = scratchFiles();
   const moved = (text) => text.replace(/(?<=[\s>='])\/(?=(?:etc|var|run|root)\b)/g, `${root}/`);
   const write = (path, content, mode = 0o644) => {
@@ -62,10 +62,8 @@ function bake(seed, { fail = 'nothing', says = '', stored = '', iscsiAge = 0 } =
   for (const name of REAL)
     symlinkSync(['/usr/bin', '/bin'].map((bin) => join(bin, name)).find(existsSync), join(root, 'bin', name));
   for (const path of [...IDENTITY, ...OF_TEMPLATE, '/etc/machine-id']) write(path, 'before');
-  for (const [path, age] of Object.entries({ '/run/systemd/generator': 60, [ISCSI]: iscsiAge })) {
-    write(path, 'before');
-    utimesSync(join(root, path), 1000 - age, 1000 - age);
-  }
+  write(ISCSI, 'before');
+  utimesSync(join(root, ISCSI), iscsiTime, iscsiTime);
   for (const [name, text] of Object.entries(seed)) write(`/run/nodeyard/bake/seed/${name}`, moved(text));
   // These scripts remove what makes a machine itself, so none may keep a path of this one.
   for (const text of Object.values(seed))
@@ -93,7 +91,7 @@ test('a bake installs its exact version, pulls the sandbox image, and loses its 
 });
 
 test("an iSCSI name that its boot has made goes, and the template's own stays", () => {
-  expect([0, 120].map((iscsiAge) => bake(seedOf(), { iscsiAge }).read(ISCSI))).toEqual([
+  expect([new Date(), new Date(0)].map((iscsiTime) => bake(seedOf(), { iscsiTime }).read(ISCSI))).toEqual([
     'GenerateName=yes\n',
     'before',
   ]);

@@ -100,6 +100,10 @@ const aptFromMirror = (mirror: string) => `apt_get() (
   apt-get -o Dir::Etc::SourceList="$sources" -o Dir::Etc::SourceParts=- -o APT::Get::List-Cleanup=false "$@"
 )`;
 
+/** Makes cloud-init take the next seed as at a first boot. "cloud-init clean" would also remove the image's own scripts. */
+export const FORGET_INSTANCE =
+  'rm -rf /var/lib/cloud/instance /var/lib/cloud/instances /var/lib/cloud/data /var/lib/cloud/sem /var/log/cloud-init*.log';
+
 /** A shell script of these steps, which may call `has`, `retry`, `apt_install` and `download`. */
 export function installScript(
   { platform, install }: { platform: 'vm' | 'pod'; install: InstallSettings },

@@ -158,8 +158,8 @@ export function kubeadmInstallScript(input: SeedInput, version: ClusterVersion, 
   if (input.platform === 'pod') return installScript(input, podNodeInit(version, input.install), START_RUNTIME);
   return installScript(
     input,
-    !steps.some(Boolean) && `if [ -e ${readyFile(version)} ]; then exit; fi`,
     input.class?.kubeletConfiguration?.failSwapOn !== false && SWAP_OFF,
+    !steps.some(Boolean) && `if [ -e ${readyFile(version)} ] && [ -e /run/containerd/containerd.sock ]; then exit; fi`,
     KERNEL_SETTINGS,
     HOLD_KUBELET,
     containerdFromApt(input.install),

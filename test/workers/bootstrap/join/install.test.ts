@@ -3,10 +3,12 @@ import { existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { installSettings } from '../../../../workers/bootstrap/cloud-init/install.ts';
+import { parseVersion } from '../../../../workers/bootstrap/join/method.ts';
+import { standbySeed } from '../../../../workers/bootstrap/standby.ts';
 import { scratchFiles } from '../../../support/scratch-files.ts';
-import { classWith, cluster, readYaml, userDataOf } from '../../../support/seed.ts';
+import { classWith, cluster, readYaml, seedInput, userDataOf } from '../../../support/seed.ts';
 
-const REAL = ['sh', 'mkdir', 'sed', 'grep', 'chmod', 'rm', 'mktemp', 'env', 'dirname', 'cp', 'ls', 'cmp'];
+const REAL = ['sh', 'mkdir', 'sed', 'grep', 'chmod', 'rm', 'mktemp', 'env', 'dirname', 'cp', 'ls', 'cmp', 'touch'];
 const STOCK = ['apt-get', 'apt-mark', 'curl', 'systemctl', 'modprobe', 'sysctl', 'swapoff', 'sleep'];
 const PREPARED = [...STOCK, 'containerd', 'kubelet', 'kubeadm', 'qemu-ga'];
 const FSTAB = '/dev/vda / ext4 defaults 0 1\n/swap.img none swap sw 0 0\n';
@@ -130,12 +132,24 @@ test('the kubelet does not start until kubeadm has configured it', () => {
   );
 });
 
-test('a standby that is ready for this version goes straight to the join, and one for another does not', () => {
-  const callsOn = (version) =>
-    boot(joining(), PREPARED, { files: { [`/run/nodeyard/ready-for-${version}`]: '' } }).calls;
-  expect(callsOn('1.34.3')).not.toMatch(/modprobe|systemctl enable/);
-  expect(callsOn('1.34.3')).toContain('kubeadm join');
-  expect(callsOn('1.33.7')).toMatch(/modprobe.*systemctl enable.*kubeadm join/s);
+test('a standby goes straight to the join if it has this version and containerd runs', () => {
+  const callsWith = (...paths) =>
+    boot(joining(), PREPARED, { files: Object.fromEntries(paths.map((path) => [path, ''])) }).calls;
+  const [ready, socket] = ['/run/nodeyard/ready-for-1.34.3', '/run/containerd/containerd.sock'];
+  expect(callsWith(ready, socket)).not.toMatch(/modprobe|systemctl enable/);
+  expect(callsWith(ready, socket)).toMatch(/swapoff -a\nkubeadm join/);
+  for (const calls of [callsWith(ready), callsWith('/run/nodeyard/ready-for-1.33.7', socket)])
+    expect(calls).toMatch(/modprobe.*systemctl enable.*kubeadm join/s);
+});
+
+test.each([
+  ['1.34.3', true],
+  ['1.34.30', false],
+])('a standby whose image has 1.34.3 is ready for %s: %s', (version, isReady) => {
+  const seed = standbySeed(seedInput(), parseVersion(version));
+  const guest = boot(seed['user-data'], [...PREPARED, 'systemd-run', 'blkid']);
+  expect(guest).toMatchObject({ status: 0, stderr: '' });
+  expect(guest.has(`/run/nodeyard/ready-for-${version}`)).toBe(isReady);
 });
 
 test('only what is missing is installed, and a repository is not listed twice', () => {
