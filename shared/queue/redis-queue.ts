@@ -11,7 +11,7 @@ import { makeDue, overdue, watchDelays } from './redis-delays.ts';
 
 const DEFAULT_LOCK_MS = 15_000;
 /** Thousands of wakes sent at once would spend their deadline waiting for each other. */
-const BATCHES_IN_FLIGHT = 8;
+const WAKES_IN_FLIGHT = 100;
 const WAKES_PER_BATCH = 50;
 /** For up to this many wakes at once, even a process without workers makes a job for each. */
 const FEW_WAKES = 3;
@@ -30,9 +30,9 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   const prompt = await server.connect();
   const patient = server.patientConnection();
   const queues = new Map<string, JobQueue<KeyJob['data']>>();
-  const wakes = new Map<string, Batcher<Key, void>>();
+  const wakes = new Map<string, Batcher<Key, unknown>>();
   const shifts = new Map<AbortController, Promise<void>>();
-  const inTurn = pLimit(BATCHES_IN_FLIGHT);
+  const inTurn = pLimit(WAKES_IN_FLIGHT);
 
   function report(error: unknown): void {
     // The connection itself tells of an outage, once.
@@ -62,27 +62,23 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
    * A job costs more than the write that calls for it. So in a burst, a process that only takes requests makes one job
    * and leaves the other keys as due. The worker that begins that job makes theirs.
    */
-  async function send(kind: string, keys: Key[]): Promise<void> {
+  async function send(kind: string, all: Key[]): Promise<undefined[]> {
+    const keys = [...new Set(all)];
     const handsOver = shifts.size === 0 && keys.length > FEW_WAKES;
     const marked = handsOver && makeDue(prompt, [delaySet(kind)], keys.slice(1));
     const jobs = (handsOver ? keys.slice(0, 1) : keys).map((key) =>
       queueOf(kind).add('run', { key }, { deduplication: { id: key, keepLastIfActive: true } }),
     );
     await Promise.all([marked, ...jobs]);
+    return all.map(() => undefined);
   }
 
-  function wakesOf(kind: string): Batcher<Key, void> {
-    const known = wakes.get(kind);
-    if (known) return known;
-    const batcher = batched(async (keys: Key[]) => {
-      await inTurn(send, kind, [...new Set(keys)]).catch(server.unavailable);
-      return keys.map(() => undefined);
-    }, WAKES_PER_BATCH);
+  async function wake(key: Key): Promise<void> {
+    const { kind } = splitKey(key);
+    const batcher = wakes.get(kind) ?? batched((keys: Key[]) => send(kind, keys), WAKES_PER_BATCH);
     wakes.set(kind, batcher);
-    return batcher;
+    await inTurn(batcher.add, key).catch(server.unavailable);
   }
-
-  const wake = (key: Key): Promise<void> => wakesOf(splitKey(key).kind).add(key);
 
   return {
     wake,

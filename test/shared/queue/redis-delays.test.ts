@@ -51,7 +51,8 @@ withRedis('the start of a run has due keys woken without waiting for the next po
   const timers = vi
     .spyOn(globalThis, 'setTimeout')
     .mockImplementation((run, ms) => setTimeout(run, run.name === 'poll' && ms > 0 ? HOUR : ms));
-  onTestFinished(() => timers.mockRestore());
+  const clock = vi.spyOn(performance, 'now').mockReturnValue(0);
+  onTestFinished(() => void [timers, clock].map((spy) => spy.mockRestore()));
   const woken: string[] = [];
   await makeDue(client, ['delays'], ['Machine/a']);
   const delays = watch(client, async (key) => void woken.push(key));

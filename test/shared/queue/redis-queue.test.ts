@@ -40,7 +40,7 @@ describe.skipIf(lacksProgram('redis-server'))('several processes on one queue', 
     expect(workers.filter((worker) => worker.events().length > 0).length).toBeGreaterThan(1);
   });
 
-  test('make few jobs for a burst, and the others once a worker has begun one', async () => {
+  test('make one job for a burst without workers, and the others once there is a worker', async () => {
     const { redis, settings, queue } = await start();
     const keys = Array.from({ length: 40 }, (_, i) => `Machine/${i}`);
     const sizeOf = async (command, name) =>
