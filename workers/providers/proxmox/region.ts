@@ -76,18 +76,22 @@ export function openRegion(client: ProxmoxClient, { inventoryAge }: { inventoryA
 
   return {
     name: client.region,
+    /** When this process began to use it. */
+    openedAt: Date.now(),
     client,
     config,
     /** At most `maxAgeMs` old, which is `proxmox.inventoryAge` unless given. */
     inventory: (maxAgeMs = inventoryAge) => inventories.get('', maxAgeMs, freshInventory),
-    /** Undefined if it fails or takes longer. Once it has taken longer, nobody waits until the region has answered again. */
-    async inventoryWithin(milliseconds: number): Promise<Inventory | undefined> {
+    /** Undefined if it fails or takes longer. */
+    inventoryWithin(milliseconds: number): Promise<Inventory | undefined> {
       const read = inventories.get('', inventoryAge, freshInventory).catch(() => undefined);
       function giveUp(): undefined {
         isLagging = true;
       }
-      return isLagging ? undefined : pTimeout(read, { milliseconds, fallback: giveUp });
+      return pTimeout(read, { milliseconds, fallback: giveUp });
     },
+    /** Whether `inventoryWithin` has run out of time, and the region has not answered since. */
+    isLagging: () => isLagging,
     /** The next `inventory` is read anew. */
     forgetInventory: () => inventories.forget(''),
     templateConfig: (host: string, vmid: number, maxAgeMs = inventoryAge) =>

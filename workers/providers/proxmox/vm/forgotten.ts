@@ -43,7 +43,9 @@ export async function yieldToForgottenVm(work: LaunchWork): Promise<void> {
   const ofClass = (nodeClass?.resource.status.selectedZones ?? []).map((zone) => parseZone(zone).region);
   for (const other of deps.regions.values()) {
     if (other.name === region.name || !ofClass.includes(other.name)) continue;
-    const inventory = await other.inventoryWithin(OTHER_REGION_MS);
+    // Only a Machine from before this process can come from a backup. Others do not wait for a region that lags.
+    const mayBeRestored = Date.parse(run.machine.metadata.creationTimestamp) < other.openedAt;
+    const inventory = await other.inventoryWithin(other.isLagging() && !mayBeRestored ? 1 : OTHER_REGION_MS);
     await yieldToVmAmong(work, other, inventory?.guests.values() ?? []);
   }
 }

@@ -1,9 +1,6 @@
-import { expect, onTestFinished, test } from 'vitest';
-import { credentialsOf } from '../../../../../server/sandbox.ts';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { restoreBackup, takeBackup } from '../../../../../server/transfer.ts';
 import { savedKey } from '../../../../../shared/store/data-folder.ts';
-import { connectProxmox } from '../../../../../workers/providers/proxmox/client/api.ts';
-import { openRegion } from '../../../../../workers/providers/proxmox/region.ts';
 import { silentLog } from '../../../../support/ports.ts';
 import { scratchFiles } from '../../../../support/scratch-files.ts';
 import {
@@ -121,15 +118,30 @@ test('so does one whose successor has a VM that the restored Store takes for a w
   await expectSameVmAfter(yard, backup);
 });
 
-test('a region that does not answer is waited for once, and again only after it has answered', async () => {
-  const sim = await startTestSimulator();
-  onTestFinished(sim.close);
-  const region = openRegion(connectProxmox(credentialsOf(sim)), { inventoryAge: 60_000 });
-  onTestFinished(region.client.close);
-  const hold = sim.holdRequest('GET /cluster/resources');
-  expect(await region.inventoryWithin(10)).toBeUndefined();
-  expect(await region.inventoryWithin(3_600_000)).toBeUndefined();
+test('a region that lags is waited for only by Machines from before the process', async () => {
+  const other = await startTestSimulator({ simulator: { region: 'other' } });
+  onTestFinished(other.close);
+  const yard = await startYard({ otherSims: [other] });
+  await yard.ready('ProxmoxNodeClass', 'default');
+  const spec = { region: yard.sim.region };
+  await yard.launch('old', spec);
+  await yard.restart();
+  await yard.ready('ProxmoxNodeClass', 'default');
+  const region = yard.service().worker.regions.get('other');
+  await region.inventory();
+  const hold = other.holdRequest(() => true, { times: Number.POSITIVE_INFINITY });
+  onTestFinished(hold.release);
+  region.forgetInventory();
+  expect([await region.inventoryWithin(1), region.isLagging()]).toEqual([undefined, true]);
+
+  const waits = vi.spyOn(region, 'inventoryWithin');
+  const waitsSoFar = () => new Set(waits.mock.calls.splice(0).flat());
+  await yard.launch('new', spec);
+  expect(waitsSoFar()).toEqual(new Set([1]));
+  await yard.call('POST', '/v1/machines/old/replace');
+  await yard.ready('Machine', 'old');
+  expect(waitsSoFar()).toEqual(new Set([3000]));
   hold.release();
   await region.inventory();
-  expect((await region.inventoryWithin(3_600_000)).hosts).not.toEqual([]);
+  expect(region.isLagging()).toBe(false);
 });
