@@ -1,7 +1,7 @@
 // The join method and Kubernetes version that Machines want, for whatever prepares an instance ahead of them.
 
 import pTimeout from 'p-timeout';
-import { compareVersions } from '../events/kubernetes-version.ts';
+import { compareVersions, skewFault } from '../events/kubernetes-version.ts';
 import type { MachineSpec } from '../events/machine.ts';
 import { effectiveJoin, type JoinFields, type JoinMode, joinInStore } from '../shared/join.ts';
 import { writtenMembers } from '../shared/pool/members.ts';
@@ -54,7 +54,7 @@ export async function softwareOf(deps: ClusterDeps, wisher: Wisher): Promise<Nod
 async function usersOf(store: Store, classRef: Fields['classRef']): Promise<Wisher[]> {
   const users: Wisher[] = [];
   for (const { resource, private: state } of await store.view('Machine')) {
-    if (!resource.metadata.owner && !resource.metadata.deletionTimestamp)
+    if (!resource.metadata.owner && !resource.metadata.deletionTimestamp && !state.failure)
       users.push({ ...resource.spec, userData: state.userData });
   }
   for (const { resource, private: state } of await store.view('MachinePool')) {
@@ -76,6 +76,18 @@ async function usersOf(store: Store, classRef: Fields['classRef']): Promise<Wish
 export interface WantedSoftware extends NodeSoftware {
   /** A Cluster's control plane is among those that want it. */
   forControlPlane: boolean;
+  /** It is a later patch than the cluster's own, and so may not exist. */
+  isAhead: boolean;
+}
+
+/** A version that its cluster rules out is never launched, so the cluster's own stands in for it. */
+async function wishOf(deps: ClusterDeps, wisher: Wisher): Promise<WantedSoftware | undefined> {
+  const software = await softwareOf(deps, wisher);
+  if (!software) return undefined;
+  const ofCluster = (wisher.cluster && (await versionOfCluster(deps, wisher.cluster))) || software.version;
+  const version = skewFault(software.version, ofCluster) ? parseVersion(ofCluster).release : software.version;
+  const isAhead = compareVersions(version, ofCluster) > 0;
+  return { join: software.join, version, isAhead, forControlPlane: Boolean(wisher.isControlPlane) };
 }
 
 export interface ClassSoftware {
@@ -98,12 +110,14 @@ export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['class
       [cluster, join, kubernetesVersion, Boolean(userData), isControlPlane].join();
     const found: WantedSoftware[] = [];
     const asks = [...new Map(wishers.map((wisher) => [keyOf(wisher), wisher])).values()].map(async (wisher) => {
-      const software = await pTimeout(softwareOf(deps, wisher), PATIENCE).catch(
+      const software = await pTimeout(wishOf(deps, wisher), PATIENCE).catch(
         () => void unasked.add(wisher.cluster ?? ''),
       );
+      if (!software) return;
       const known = found.find((each) => isSameSoftware(each, software));
-      if (known) known.forControlPlane ||= Boolean(wisher.isControlPlane);
-      else if (software) found.push({ ...software, forControlPlane: Boolean(wisher.isControlPlane) });
+      if (!known) return void found.push(software);
+      known.forControlPlane ||= software.forControlPlane;
+      known.isAhead &&= software.isAhead;
     });
     await Promise.all(asks);
     found.sort((a, b) => compareVersions(b.version, a.version) || a.join.localeCompare(b.join));
@@ -118,4 +132,15 @@ export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['class
     distinct(clusters.map((cluster) => ({ classRef, cluster }))),
   ]);
   return { ...(users.length > 0 ? used : possible), possible: possible.wanted };
+}
+
+/**
+ * What a class's warm VMs are made for: the newest kubeadm that is wanted, and if possible one that is known to exist.
+ * `present` is what they have now. A cluster that cannot be asked may still want that, so only a newer one replaces it.
+ */
+export function softwareForWarm({ wanted, unasked }: ClassSoftware, present?: NodeSoftware): NodeSoftware | undefined {
+  const ofKubeadm = wanted.filter(({ join }) => join === 'kubeadm');
+  const chosen = ofKubeadm.find(({ isAhead }) => !isAhead) ?? ofKubeadm[0] ?? wanted[0];
+  const isNewer = present && chosen?.join === 'kubeadm' && compareVersions(chosen.version, present.version) > 0;
+  return present && unasked.length > 0 && !isNewer ? present : chosen;
 }

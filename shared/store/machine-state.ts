@@ -169,6 +169,8 @@ export interface ProxmoxMachineState {
     failures: number;
     classGeneration: number;
   };
+  /** For a warm VM: how many failed before it, one after the other, and at which generation of its class it was made. */
+  warmOrder?: { failures: number; classGeneration: number };
   /** For a standby that has lacked room: since when there has been some. */
   roomSince?: number | undefined;
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { softwareOf } from '../../workers/wanted-software.ts';
+import { softwareForWarm, softwareOf, softwareOfClass } from '../../workers/wanted-software.ts';
 
 /** What a Machine wants whose class lives in a cluster, and names a Secret there that has these `templates`. */
 function softwareWith(templates, fields = {}) {
@@ -21,4 +21,41 @@ test("user-data in the Secret of a cluster's class does the joining, unless the 
   expect(await softwareWith({ 'user-data': '#cloud-config' }, { join: 'auto' })).toEqual(kubeadm);
   expect(await softwareWith({ 'meta-data': '{}' })).toEqual(kubeadm);
   expect(await softwareWith(undefined)).toEqual(kubeadm);
+});
+
+/** What a class's Machines want, of which each has these fields. The cluster `prod` has 1.34.3, and `dead` is silent. */
+function softwareOfMachines(machines) {
+  const classRef = { kind: 'ProxmoxNodeClass', name: 'default' };
+  const rows = machines.map(({ failure, ...spec }) => ({
+    resource: { metadata: {}, spec: { classRef, cluster: 'prod', ...spec } },
+    private: { failure },
+  }));
+  const store = {
+    get: async () => undefined,
+    names: async () => [],
+    view: async (kind) => (kind === 'Machine' ? rows : []),
+  };
+  const answers = { prod: async () => ({ version: 'v1.34.3' }), dead: () => Promise.reject(new Error('no answer')) };
+  const clusters = Object.entries(answers).map(([name, joinDetails]) => [name, { name, settings: {}, joinDetails }]);
+  return softwareOfClass({ store, clusters: new Map(clusters) }, classRef);
+}
+
+test.each([
+  ['the newest version', [{ kubernetesVersion: '1.33.7' }, {}], undefined, '1.34.3'],
+  ['no version that the cluster rules out', [{ kubernetesVersion: '1.43.3' }], undefined, '1.34.3'],
+  [
+    "no patch ahead of the cluster's",
+    [{ kubernetesVersion: '1.34.99' }, { kubernetesVersion: '1.33.7' }],
+    undefined,
+    '1.33.7',
+  ],
+  ['such a patch if nothing else is wanted', [{ kubernetesVersion: '1.34.5' }], undefined, '1.34.5'],
+  ['nothing that only a Failed Machine wants', [{ failure: {} }, { kubernetesVersion: '1.33.7' }], undefined, '1.33.7'],
+  ['kubeadm before a newer k3s', [{ join: 'k3s' }, { kubernetesVersion: '1.33.7' }], undefined, '1.33.7'],
+  ['what they have, which a silent cluster may want', [{}, { cluster: 'dead' }], '1.35.0', '1.35.0'],
+  ['a newer version although a cluster is silent', [{}, { cluster: 'dead' }], '1.33.7', '1.34.3'],
+  ['an older version once every cluster answers', [{}], '1.35.0', '1.34.3'],
+])('warm VMs get %s', async (_, machines, present, version) => {
+  const chosen = softwareForWarm(await softwareOfMachines(machines), present && { join: 'kubeadm', version: present });
+  expect(chosen).toMatchObject({ join: 'kubeadm', version });
 });

@@ -8,7 +8,7 @@ import { conditionOf } from '../../../../shared/conditions.ts';
 import { messageOf } from '../../../../shared/logger.ts';
 import type { BakeSource, CloneSource, NodeSoftware } from '../../../../shared/store/machine-state.ts';
 import { keyOf } from '../../../../shared/store/records.ts';
-import { isSameSoftware, softwareOf, softwareOfClass } from '../../../wanted-software.ts';
+import { isSameSoftware, softwareForWarm, softwareOf, softwareOfClass } from '../../../wanted-software.ts';
 import { MachineFailure, Relaunch } from '../../errors.ts';
 import type { Pending } from '../../provider.ts';
 import { isWarm } from '../../run.ts';
@@ -35,7 +35,7 @@ export async function noteBakeWanted(deps: ProxmoxDeps, run: ProxmoxRun): Promis
   let wanted: NodeSoftware | undefined;
   if (nodeClass && classOptions(nodeClass.metadata.annotations).bake && !isBake(machine)) {
     const hasRoom = !resources?.disk || toDiskGiB(resources.disk) >= bakeDiskGiB(nodeClass);
-    if (isWarm(machine)) [wanted] = (await softwareOfClass(deps, classRef)).wanted;
+    if (isWarm(machine)) wanted = run.state.standby ?? softwareForWarm(await softwareOfClass(deps, classRef));
     else if (hasRoom) wanted = await softwareOfRun(deps, run);
   }
   if (isSameSoftware(wanted, run.state.wantsBake)) return;

@@ -2,6 +2,7 @@
 
 import { randomUUID } from 'node:crypto';
 import { classOptions } from '../../../../events/class-options.ts';
+import { compareVersions } from '../../../../events/kubernetes-version.ts';
 import { machineSpec } from '../../../../events/machine.ts';
 import { NODEYARD_API, type ProxmoxNodeClass } from '../../../../events/resources.ts';
 import { withoutTrailing } from '../../../../events/text.ts';
@@ -14,7 +15,13 @@ import { formatZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { Resources } from '../../../../shared/store/records.ts';
 import { findIn, machinesByOwner, type Row } from '../../../../shared/store/store.ts';
-import { type ClassSoftware, isSameSoftware, softwareOfClass, type WantedSoftware } from '../../../wanted-software.ts';
+import {
+  type ClassSoftware,
+  isSameSoftware,
+  softwareForWarm,
+  softwareOfClass,
+  type WantedSoftware,
+} from '../../../wanted-software.ts';
 import { isWarm } from '../../run.ts';
 import { type ProxmoxDeps, regionNamed } from '../deps.ts';
 import { hasLeft } from '../hosts.ts';
@@ -24,7 +31,7 @@ import type { Zone } from './resolve-class.ts';
 
 type MachineRow = Row<'Machine'>;
 
-/** Each takes disk space on every host, and anybody who may ask for a Machine can name a version. */
+/** The most that are baked at a time, since anybody who may ask for a Machine can name a version. */
 const MAX_VERSIONS = 4;
 /** The pause after a failed bake is this many times `inventoryAge`, and doubles with each further failure. */
 const FIRST_PAUSE_AGES = 12;
@@ -70,12 +77,14 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
   }
   const kept = [
     ...needs.flatMap(({ bake, standIn }) => [bake, standIn].flatMap((each) => each ?? [])),
-    ...usable.filter((bake) => !judged.has(bake) && mayBeWanted(bake, software)),
+    ...usable.filter((bake) => !judged.has(bake) && mayBeWanted(bake, usable, software)),
   ];
   const stale = owned.filter((row) => isWarm(row.resource) && isOnOtherImage(keeping, row, kept, software));
   for (const row of [...live.filter((bake) => !kept.includes(bake)), ...stale]) await remove(deps, row);
 
-  const unbaked = software.wanted.filter((each) => !wanted.includes(each));
+  const unbaked = software.wanted.filter(
+    (each) => !wanted.includes(each) && !kept.some((bake) => isSameSoftware(bake.private.bake?.software, each)),
+  );
   await showBakes(deps, nodeClass, { needs, unbaked, unasked: software.unasked, canLaunch: zones.length > 0 });
   const retryAt = Math.min(...needs.map((need) => need.retryAt ?? Number.POSITIVE_INFINITY));
   return Number.isFinite(retryAt) ? again(Math.max(0, retryAt - deps.now()), 'a bake has failed') : undefined;
@@ -152,7 +161,7 @@ function setbackOf({ deps, nodeClass }: Keeping, bake: MachineRow): { failures: 
 
 function beginBake(
   { deps, nodeClass }: Keeping,
-  { forControlPlane, ...software }: WantedSoftware,
+  { join, version, forControlPlane }: WantedSoftware,
   served: [Zone, ...Zone[]],
   failures: number,
 ): Promise<MachineRow> {
@@ -160,7 +169,7 @@ function beginBake(
   const [uid, at] = [randomUUID(), timestamp(deps)];
   const owner = { kind: nodeClass.kind, name: nodeClass.metadata.name, uid: nodeClass.metadata.uid };
   const name = `${withoutTrailing(owner.name.slice(0, 40), '.-')}-bake-${uid.slice(0, 8)}`;
-  const labels = { [BAKE_LABEL]: software.version };
+  const labels = { [BAKE_LABEL]: version };
   const spec = machineSpec.parse({
     classRef: { name: owner.name },
     region,
@@ -180,7 +189,7 @@ function beginBake(
       status: { phase: 'Pending', timeline: [{ stage: 'queue', at }] },
     },
     private: {
-      bake: { software, forControlPlane },
+      bake: { software: { join, version }, forControlPlane },
       bakeOrder: { base, images: imagesOf(deps), failures, classGeneration: nodeClass.metadata.generation },
     },
   });
@@ -206,23 +215,31 @@ async function isOutdated({ deps, nodeClass, zones, cordons }: Keeping, bake: Ma
   return offered.length > 0 && !offered.includes(formatZone(base));
 }
 
-/** A bake at a cluster's version stays although nothing uses the class just now, as the next Machine may well want it. */
-function mayBeWanted(bake: MachineRow, { wanted, possible, unasked }: ClassSoftware): boolean {
+const versionOf = (bake: MachineRow): string => bake.private.bake?.software.version ?? '';
+
+/**
+ * A bake at a cluster's version stays although nothing uses the class just now, as the next Machine may well want it.
+ * A cluster that cannot be asked may want any, so then the newest few stay.
+ */
+function mayBeWanted(bake: MachineRow, all: MachineRow[], { wanted, possible, unasked }: ClassSoftware): boolean {
   const software = bake.private.bake?.software;
-  if (unasked.length > 0 || wanted.some((each) => isSameSoftware(each, software))) return true;
+  const newer = new Set(all.map(versionOf).filter((version) => compareVersions(version, versionOf(bake)) > 0));
+  if (unasked.length > 0 && newer.size < MAX_VERSIONS) return true;
+  if (wanted.some((each) => isSameSoftware(each, software))) return true;
   return !hasFailed(bake) && possible.some((each) => isSameSoftware(each, software));
 }
 
 /** Whether a warm VM would be cloned from something else now. One that had the chance of the bake is not made again. */
 function isOnOtherImage(
   { nodeClass, zones }: Keeping,
-  { resource, private: { launch, takenBy, wantsBake } }: MachineRow,
+  { resource, private: { launch, takenBy, wantsBake, standby } }: MachineRow,
   kept: MachineRow[],
-  { wanted: [software], unasked }: ClassSoftware,
+  ofClass: ClassSoftware,
 ): boolean {
   const vm = launch?.vm;
   const from = vm?.source?.bake;
-  if (!vm || takenBy || unasked.length > 0) return false;
+  if (!vm || takenBy) return false;
+  const software = standby ?? softwareForWarm(ofClass, from?.software ?? wantsBake);
   if (from)
     return !isSameSoftware(from.software, software) || !kept.some((bake) => bake.resource.metadata.uid === from.uid);
   const zone = zones.find(({ region, host }) => region === vm.region && host === vm.host);

@@ -22,14 +22,15 @@ async function reconcile(deps: ProxmoxDeps, name: string): Promise<Outcome> {
   const { deletionTimestamp } = row.resource.metadata;
   if (deletionTimestamp) {
     const hasBakes = await removeBakes(deps, row.resource);
-    if ((await keepWarm(deps, row.resource, [])).count > 0) return again(5000, 'its warm VMs are being removed');
+    if ((await keepWarm(deps, row.resource, { zones: [], unread: [] })).count > 0)
+      return again(5000, 'its warm VMs are being removed');
     if (hasBakes) return again(5000, 'its bakes are being removed');
     return erase(deps, row).then(() => undefined);
   }
   const plan = await showClass(deps, row);
   const zones = plan.problem ? [] : plan.zones;
   const baking = await keepBakes(deps, row.resource, zones);
-  const { next } = await keepWarm(deps, row.resource, zones);
+  const { next } = await keepWarm(deps, row.resource, { zones, unread: plan.unread });
   return plan.problem ? again(deps.proxmox.inventoryAge, plan.problem.message) : (next ?? baking);
 }
 

@@ -5,7 +5,7 @@ import type { MachineSpec } from '../../../../events/machine.ts';
 import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import type { MachineState } from '../../../../shared/store/machine-state.ts';
 import { readClassSecrets } from '../../../secrets.ts';
-import { softwareOfClass } from '../../../wanted-software.ts';
+import { softwareForWarm, softwareOfClass } from '../../../wanted-software.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import type { Zone } from './resolve-class.ts';
 import { classMisfit, type Misfit, warmSpec } from './standby-fit.ts';
@@ -43,13 +43,12 @@ export async function planWarm(
   if (zones.some(({ isoStorage }) => !isoStorage))
     return { ...stopped, misfit: { reason: 'NoIsoStorage', message: 'a host has no storage that takes a seed ISO' } };
 
-  const { wanted, possible, unasked } = await softwareOfClass(deps, spec.classRef);
-  if (unasked.length > 0 && present) return { spec, standby: present };
-  const software = wanted.find(({ join }) => join === 'kubeadm') ?? wanted[0] ?? possible[0];
+  const ofClass = await softwareOfClass(deps, spec.classRef);
+  const software = softwareForWarm(ofClass, present) ?? ofClass.possible[0];
   const { sandboxImage } = deps.install;
   if (software?.join === 'kubeadm')
     return { spec, standby: { join: software.join, version: software.version, sandboxImage } };
-  if (unasked.length > 0) return undefined;
+  if (ofClass.unasked.length > 0) return undefined;
   const message = software
     ? `its Machines join with ${software.join}, and standbys are prepared only for kubeadm`
     : 'nodeyard joins its Machines to no cluster';

@@ -8,7 +8,7 @@ import { NameTakenError, type Row } from '../../../../shared/store/store.ts';
 import { endsRun } from '../../../runner.ts';
 import { isOverdue, runClock } from '../../deadline.ts';
 import { type Placement, recordPlacement } from '../../placement.ts';
-import { draftOf, isMadeAhead, showCondition, showProgress } from '../../run.ts';
+import { draftOf, isWarm, showCondition, showProgress } from '../../run.ts';
 import { staticAddresses } from '../addresses.ts';
 import { FROM_STANDBY } from '../class/standby-plan.ts';
 import type { ProxmoxDeps } from '../deps.ts';
@@ -146,7 +146,7 @@ function placed(
   takeSlot: TakeSlot,
 ): Placement<ProxmoxState> {
   const needsClone = originOf(vm).type === 'clone';
-  const slot = needsClone ? takeSlot(vm, isMadeAhead(resource)) : undefined;
+  const slot = needsClone ? takeSlot(vm, isWarm(resource)) : undefined;
   const addresses = staticAddresses(vm.nics).map((address) => ({ type: 'InternalIP' as const, address }));
   return {
     state: 'placed',

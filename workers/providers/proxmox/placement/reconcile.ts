@@ -6,7 +6,7 @@ import { keyOf } from '../../../../shared/store/records.ts';
 import { ConflictError, findIn, type Index, type Row } from '../../../../shared/store/store.ts';
 import { PLACEMENT } from '../../../../shared/wakes.ts';
 import type { Reconciler } from '../../../runner.ts';
-import { isMadeAhead } from '../../run.ts';
+import { isMadeAhead, isWarm } from '../../run.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import { grantMoves, moveRequests } from './moves.ts';
 import { isPastDeadline, placeOne, type TakeSlot } from './place-one.ts';
@@ -137,7 +137,7 @@ function byPrecedence({ resource: a }: MachineRow, { resource: b }: MachineRow):
 
 async function grantSlot(deps: ProxmoxDeps, row: MachineRow, takeSlot: TakeSlot): Promise<Outcome> {
   const vm = row.private.launch?.vm;
-  const slot = vm && takeSlot(vm, isMadeAhead(row.resource));
+  const slot = vm && takeSlot(vm, isWarm(row.resource));
   if (!slot) return again(deps.proxmox.inventoryAge, 'launches wait for a turn on their storage');
   await amend(deps, row, (draft) => Object.assign(draft.private.launch?.vm ?? {}, { slot, wantsSlot: undefined }));
   await wake(deps, [keyOf(row.resource)]);

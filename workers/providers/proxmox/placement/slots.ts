@@ -13,14 +13,14 @@ export function lockName({ region, host, source }: VmIntent): string {
 
 /**
  * Gives out the turns to clone on each storage, of which full clones get only some. Each launch that has lately timed
- * out on the storage's lock halves both numbers. A VM that is made ahead gets a turn only while half of them are free,
- * so that a Machine which comes later finds one.
+ * out on the storage's lock halves both numbers. A warm VM gets a turn only while half of them are free, so that a
+ * Machine which comes later finds one.
  */
 export function slotLedger(
   intents: VmIntent[],
   limits: Pick<ProxmoxSettings, 'storageConcurrency' | 'fullCloneConcurrency'>,
   now: number,
-): (vm: VmIntent, isMadeAhead?: boolean) => string | undefined {
+): (vm: VmIntent, isWarm?: boolean) => string | undefined {
   const storages = new Map<string, { slots: Set<string>; fullClones: number; timeouts: number }>();
   const storageOf = (vm: VmIntent) =>
     memo(storages, lockName(vm), () => ({ slots: new Set<string>(), fullClones: 0, timeouts: 0 }));
@@ -33,9 +33,9 @@ export function slotLedger(
     if (vm.slot) hold(vm, vm.slot);
     if (vm.throttledAt && ageMs(vm.throttledAt, now) < THROTTLE_MS) storageOf(vm).timeouts++;
   }
-  return (vm, isMadeAhead) => {
+  return (vm, isWarm) => {
     const { slots, fullClones, timeouts } = storageOf(vm);
-    const halvings = timeouts + (isMadeAhead ? 1 : 0);
+    const halvings = timeouts + (isWarm ? 1 : 0);
     const throttled = (limit: number): number => Math.max(1, Math.floor(limit / 2 ** halvings));
     if (slots.size >= throttled(limits.storageConcurrency)) return undefined;
     if (!vm.source?.linked && fullClones >= throttled(limits.fullCloneConcurrency)) return undefined;

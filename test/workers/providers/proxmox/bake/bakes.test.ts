@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { simulatedGuests } from '../../../../../sandbox/guest/simulated-guests.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../../../support/control-plane.ts';
 import { builtClass, builtTemplate, expectValidRequests, withCondition } from '../../../../support/templates.ts';
@@ -150,6 +150,29 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await Promise.all(['older', 'older-2'].map((name) => yard.remove('Machine', name)));
     const [kept] = await bakesIn('Baked');
     expect(kept.metadata.labels['nodeyard.dev/bake']).toBe(version);
+  });
+
+  test('a bake stays while it is wanted, and the four newest while their cluster is silent', async () => {
+    await (await classOn(['pve-1']))(BAKE);
+    await bakesIn('Baked');
+    const versions = [1, 2, 3, 4, 5].map((patch) =>
+      version.replace(/\d+\.\d+$/, (rest) => `${Number.parseInt(rest, 10) - 1}.${patch}`),
+    );
+    const baked = async () => (await bakes()).map(({ metadata }) => metadata.labels['nodeyard.dev/bake']).sort();
+    for (const [index, kubernetesVersion] of versions.entries()) {
+      await join(`v${index}`, { kubernetesVersion });
+      await classShows('Baked', new RegExp(`${kubernetesVersion} for pve-1 is template`));
+    }
+    expect(await baked()).toEqual(expect.arrayContaining(versions));
+    await classShows('Baked', /^(?!.*stock image)/);
+
+    const silence = vi
+      .spyOn(yard.service().worker.clusters.get('test'), 'joinDetails')
+      .mockRejectedValue(new Error('no answer'));
+    onTestFinished(() => silence.mockRestore());
+    await expect.poll(() => yard.sweep().then(baked)).toEqual([...versions.slice(2), version].sort());
+    await classShows('Waiting', /cannot be asked/);
+    silence.mockRestore();
   });
 
   test('one bake on shared storage serves every host, and outlasts its class for a linked clone', async () => {

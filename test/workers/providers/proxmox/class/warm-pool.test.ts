@@ -1,5 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { StoreUnavailableError } from '../../../../../shared/store/store.ts';
+import { retryingConflicts, StoreUnavailableError } from '../../../../../shared/store/store.ts';
+import { resolveClass } from '../../../../../workers/providers/proxmox/class/resolve-class.ts';
+import { keepWarm } from '../../../../../workers/providers/proxmox/class/warm-pool.ts';
 import { builtClass, builtTemplate } from '../../../../support/templates.ts';
 import { classManifest, machineManifest, startYard, type Yard } from '../../../../support/yard.ts';
 
@@ -39,6 +41,81 @@ describe('the warm pool', () => {
     refill.release();
     expect(await warmVmids(yard, 3)).not.toContain(status.vmid);
     expect(await yard.violations()).toEqual([]);
+  });
+
+  const warmRows = async (yard: Yard) => (await yard.list('Machine')).filter(({ metadata }) => metadata.owner);
+  const afterSweep = (yard: Yard, look) => expect.poll(() => yard.sweep().then(look));
+
+  test('one on a host that is away stays, and another is made until the host is back', async () => {
+    const yard = await startYard({ config: { proxmox: { inventoryAge: '50ms' } } });
+    await yard.apply(warmClass('1'));
+    await warmVmids(yard, 1);
+    const [{ host }] = yard.vms();
+    await yard.sim.setHostOnline(host, false);
+    const places = async () =>
+      (await warmRows(yard))
+        .map(({ metadata, status }) => [status.zone === host, status.phase, metadata.deletionTimestamp])
+        .sort();
+    await afterSweep(yard, places).toEqual([
+      [false, 'Warm', undefined],
+      [true, 'Warm', undefined],
+    ]);
+    await yard.sim.setHostOnline(host, true);
+    await afterSweep(yard, () => warmRows(yard)).toHaveLength(1);
+    expect([yard.vms().length, await yard.violations()]).toEqual([1, []]);
+  });
+
+  test.each([
+    ['has left the cluster', ({ sim }, host) => sim.removeHost(host)],
+    [
+      'has lost the template',
+      ({ sim }, host) => sim.removeVm(sim.vms().find((vm) => vm.template && vm.host === host).vmid),
+    ],
+  ])('one on a host that %s is replaced', async (_, spoil) => {
+    const yard = await startYard({ config: { proxmox: { inventoryAge: '50ms' } } });
+    await yard.apply(classManifest('default', {}, { 'nodeyard.dev/warm': '3', 'nodeyard.dev/clone': 'full' }));
+    await warmVmids(yard, 3);
+    await spoil(yard, 'pve-2');
+    const places = async () => (await warmRows(yard)).map(({ status }) => [status.zone === 'pve-2', status.phase]);
+    await afterSweep(yard, places).toEqual(Array(3).fill([false, 'Warm']));
+  });
+
+  test('those that keep failing are tried ever more rarely, until the class changes', async () => {
+    const yard = await startYard();
+    const refusal = yard.sim.failRequest(/^POST .*\/clone$/, { status: 403, times: Number.POSITIVE_INFINITY });
+    await yard.apply(warmClass('1'));
+    const { store } = yard.service().deps;
+    const failed = async (former?: string) => {
+      const isNext = ([only, other]) => !other && only?.status.phase === 'Failed' && only.metadata.name !== former;
+      await afterSweep(yard, () => warmRows(yard)).toSatisfy(isNext);
+      return (await warmRows(yard))[0].metadata.name;
+    };
+    const age = (name: string, seconds: number) =>
+      retryingConflicts(async () => {
+        const row = await store.get('Machine', name);
+        row.resource.status.timeline.at(-1).at = new Date(Date.now() - seconds * 1000).toISOString();
+        await store.put(row);
+      });
+    const first = await failed();
+    await age(first, 61);
+    const second = await failed(first);
+    await age(second, 61);
+    const { resource } = await store.get('ProxmoxNodeClass', 'default');
+    const { next } = await keepWarm(
+      yard.service().worker,
+      resource,
+      await resolveClass(yard.service().worker, 'default'),
+    );
+    expect([next.afterMs > 0, (await yard.get('Machine', second)).metadata.deletionTimestamp]).toEqual([
+      true,
+      undefined,
+    ]);
+    await age(second, 121);
+    await failed(second);
+
+    refusal.remove();
+    await yard.apply(warmClass('1', { tags: ['new'] }));
+    await warmVmids(yard, 1);
   });
 
   test('a burst larger than the pool gives each warm VM away once', async () => {

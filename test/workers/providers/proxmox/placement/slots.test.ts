@@ -68,9 +68,8 @@ test.each([
 test.each([
   [{}, 3, 3],
   [{ storageConcurrency: 1 }, 1, 0],
-])('with %j, VMs that are made ahead take %i full clones, and leave %i to Machines', (settings, ahead, left) => {
+])('with %j, warm VMs take %i full clones, and leave %i to Machines', (settings, ahead, left) => {
   const take = slotLedger([], limitsOf(settings), 0);
-  const granted = (isMadeAhead) =>
-    Array.from({ length: 9 }, () => take(intent('a', 'lvm'), isMadeAhead)).filter(Boolean);
+  const granted = (isWarm) => Array.from({ length: 9 }, () => take(intent('a', 'lvm'), isWarm)).filter(Boolean);
   expect([granted(true).length, granted(false).length]).toEqual([ahead, left]);
 });

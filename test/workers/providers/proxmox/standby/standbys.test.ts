@@ -284,7 +284,9 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     expect((await join(yard, 'a')).status.vmid).not.toBe(vmid);
     expect(yard.sim.vm(vmid).running).toBe(true);
     yard.sim.updateVm(vmid, { lock: undefined });
-    await standbys(yard);
+    const [next] = await standbys(yard);
+    // One that a launch has begun to take is never offered again.
+    expect(next.vmid === vmid).toBe(when === 'before');
     await settled(yard);
   });
 
