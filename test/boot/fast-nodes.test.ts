@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, describe, expect, it } from 'vitest';
+import { MiB, toUnits } from '../../events/quantity.ts';
 import { machineManifest } from '../support/yard.ts';
 import { staticPod, USER } from './rig.ts';
 import { openStockRig, type StockRig } from './stock-rig.ts';
@@ -26,7 +27,7 @@ describe.each([
   { suite: 'trixie', subnet: 6 },
 ])('a class that bakes $suite and keeps a standby', ({ suite, subnet }) => {
   let rig: StockRig;
-  let cold: { identity: string; state: string; capacity: object };
+  let cold: { identity: string; state: string; capacity: Record<string, string> };
   beforeAll(async () => {
     rig = await openStockRig(`fast-${suite}`, subnet, suite);
   });
@@ -69,7 +70,9 @@ describe.each([
     expect(await hot.inGuest(BOOT_ID)).toBe(bootId);
     expect(hot.state).toBe(cold.state);
     expect(hot.state).toContain('NAME before the join');
-    expect(hot.capacity).toEqual(cold.capacity);
+    // The kernel keeps a few pages more or less at each boot.
+    expect(hot.capacity).toEqual({ ...cold.capacity, memory: expect.any(String) });
+    expect(Math.abs(toUnits(hot.capacity.memory) - toUnits(cold.capacity.memory))).toBeLessThan(MiB);
     for (const line of cold.identity.split('\n')) expect(hot.identity).not.toContain(line);
 
     const [address] = rig.ownAddress.address.split('/');
