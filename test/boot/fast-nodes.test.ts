@@ -95,7 +95,7 @@ describe.each([
     await rig.yard.remove('Machine', 'hot-node');
     await rig.yard.apply(rig.classWith({}));
     await expect.poll(() => rig.yard.list('Machine')).toEqual([]);
-    expect(rig.yard.sim.vms().filter(({ name }) => name !== 'ubuntu-24.04')).toEqual([]);
+    expect(rig.yard.sim.vms().map(({ config }) => config.name)).toEqual(['ubuntu-24.04']);
     expect(await rig.yard.violations()).toEqual([]);
   });
 });
