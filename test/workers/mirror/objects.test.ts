@@ -253,8 +253,10 @@ describe.skipIf(lacksControlPlane() || lacksProgram('lua5.1'))(
 
     test('a Machine whose ttl has run out is not made again', async () => {
       await kube.apply(machineManifest('brief', { ...SMALL, ttl: '1h' }));
-      await kube.ready('Machine', 'brief');
-      await kube.patch('Machine', 'brief', { spec: { ttl: '1s' } });
+      const { metadata } = await kube.ready('Machine', 'brief');
+      // A ttl that has run out already would be refused.
+      const ageSeconds = Math.ceil((Date.now() - Date.parse(metadata.creationTimestamp)) / 1000);
+      await kube.patch('Machine', 'brief', { spec: { ttl: `${ageSeconds + 8}s` } });
       await kube.fault('Machine', 'brief', 'RecordGone');
       expect(vmsOf('brief')).toEqual([]);
       await plane.kubectl('delete', 'machine', 'brief');
