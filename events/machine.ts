@@ -134,14 +134,13 @@ export function contradictions(spec: MachineFields): [string, string][] {
   return found;
 }
 
-/** The defaults that depend on other fields. */
-function dependentDefaults({ instanceType, resources, join, cluster, userData, ssh }: MachineFields) {
-  return {
-    ...(!instanceType && { resources: { cpu: 2, memory: '4Gi', ...resources } }),
-    // With a cluster and no userData the default depends on the class, so the launch settles it.
-    ...((!cluster || userData) && { join: join ?? 'none' }),
-    ...(ssh && { ssh: { user: 'ubuntu', authorizedKeys: [], ...ssh } }),
-  };
+/** Fills in the defaults that depend on other fields. */
+function addDependentDefaults<Spec extends MachineFields>(spec: Spec): Spec {
+  if (!spec.instanceType) spec.resources = { cpu: 2, memory: '4Gi', ...spec.resources };
+  // With a cluster and no userData the default depends on the class, so the launch settles it.
+  if (!spec.cluster || spec.userData) spec.join ??= 'none';
+  if (spec.ssh) spec.ssh = { user: 'ubuntu', authorizedKeys: [], ...spec.ssh };
+  return spec;
 }
 
 const { shape } = machineFields;
@@ -156,13 +155,13 @@ export const machineSpec = machineFields
   .superRefine((spec, context) => {
     for (const [field, message] of contradictions(spec)) context.addIssue({ code: 'custom', path: [field], message });
   })
-  .overwrite((spec) => Object.assign(spec, dependentDefaults(spec)));
+  .overwrite(addDependentDefaults);
 export type MachineSpec = z.infer<typeof machineSpec>;
 
 /** The spec of fields that were checked before. What was once accepted stays valid, whatever the limits are now. */
 export function withMachineDefaults(fields: MachineFields & Pick<MachineSpec, 'classRef'>): MachineSpec {
   const { labels = {}, taints = [], staticPods = [] } = fields;
-  return { ...fields, labels, taints, staticPods, ...dependentDefaults(fields) };
+  return addDependentDefaults({ ...fields, labels, taints, staticPods });
 }
 
 /** How long a launch waits for the guest agent. `0s` turns that wait off, like leaving it out. */

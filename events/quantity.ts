@@ -29,11 +29,13 @@ function parsed(value: Quantity): bigint {
   return millis;
 }
 
+const unitsIn = (millis: bigint): number => Number((millis + 999n) / 1000n);
+
 /** Thousandths: `500m` is 500, `2` is 2000. */
 export const toMillis = (value: Quantity): number => Number(parsed(value));
 
 /** Whole units, rounded up: bytes for a size, cores for a CPU count. */
-export const toUnits = (value: Quantity): number => Number((parsed(value) + 999n) / 1000n);
+export const toUnits = (value: Quantity): number => unitsIn(parsed(value));
 
 /** A disk size in Proxmox's `G`, which is binary. `50Gi` and `50G` both give 50, as people write either for it. */
 export function toDiskGiB(value: Quantity): number {
@@ -54,12 +56,13 @@ function adviceOn(value: Quantity): string {
   return `did you mean ${amount}${unit}i${binary ? '' : ` or ${amount}${unit === 'K' ? 'k' : unit}`}?`;
 }
 
-function quantityWhere(objection: (value: Quantity) => string | undefined) {
+function quantityWhere(objection: (value: Quantity, millis: bigint) => string | undefined) {
   return z
     .union([text(64), z.number()], 'write a quantity such as 2, 500m, 512Mi or 8Gi')
     .superRefine((value, context) => {
+      const millis = parseQuantity(value);
       const message =
-        parseQuantity(value) === undefined ? `"${value}" is not a quantity: ${adviceOn(value)}` : objection(value);
+        millis === undefined ? `"${value}" is not a quantity: ${adviceOn(value)}` : objection(value, millis);
       if (message) context.addIssue({ code: 'custom', message, continue: false });
     })
     .meta({ 'x-kubernetes-int-or-string': true });
@@ -67,16 +70,15 @@ function quantityWhere(objection: (value: Quantity) => string | undefined) {
 
 export const quantity = quantityWhere(() => undefined);
 
-export const cpuQuantity = quantityWhere((value) => {
-  const millis = toMillis(value);
-  return millis > 0 && millis <= 8_192_000 ? undefined : `${value} is not a CPU count: write one such as 4 or 500m`;
-});
+export const cpuQuantity = quantityWhere((value, millis) =>
+  millis > 0 && millis <= 8_192_000 ? undefined : `${value} is not a CPU count: write one such as 4 or 500m`,
+);
 
 /** A size in bytes. A bare `8192` is nearly always a forgotten unit, which the lower bound catches. */
 export function sizeQuantity(least: string, most: string, likelyUnit: 'Mi' | 'Gi'): typeof quantity {
   const [fewestBytes, mostBytes] = [toUnits(least), toUnits(most)];
-  return quantityWhere((value) => {
-    const bytes = toUnits(value);
+  return quantityWhere((value, millis) => {
+    const bytes = unitsIn(millis);
     if (bytes > mostBytes) return `${value} is more than the limit of ${most}`;
     if (bytes >= fewestBytes) return undefined;
     const amount = /^([\d.]+)(m?)$/.exec(String(value));

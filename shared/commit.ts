@@ -74,7 +74,8 @@ export async function commit<K extends Kind>(
     alongside = await withHistory(ports, was, notes, extras);
   }
   const written = await ports.store.put({ ...row, uniqueNames: uniqueNamesOf(row) }, alongside);
-  await wake(ports, whomToWake(before, written));
+  // Nobody waits for the Queue, as a wake that fails is made up for.
+  void wake(ports, whomToWake(before, written));
   return written;
 }
 
@@ -107,7 +108,7 @@ export async function erase(ports: Ports, row: Row, extras?: Extras): Promise<vo
   const notes = given.at(-1)?.type === 'Deleted' ? given : [...given, { type: 'Deleted', message: '' }];
   const alongside = isObject(row) ? await withHistory(ports, row, notes, extras) : extras;
   await ports.store.delete(keyOf(row.resource), row.version, alongside);
-  await wake(ports, whomToWake(row, undefined));
+  void wake(ports, whomToWake(row, undefined));
 }
 
 type PlainKind = 'Tombstone' | 'Survey' | 'PartialClone' | 'Cordon' | 'VmidCursor';

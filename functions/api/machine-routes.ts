@@ -3,10 +3,12 @@ import { z } from 'zod';
 import { type MachineAction, machineAction } from '../../events/cloud-events.ts';
 import { machineSpec } from '../../events/machine.ts';
 import { metadataInput } from '../../events/metadata.ts';
+import { kinds } from '../../events/resources.ts';
 import { generatedName } from '../../shared/admission/intent.ts';
 import { withJoinAsWritten } from '../../shared/admission/join-warnings.ts';
 import { notFound } from '../../shared/admission/ownership.ts';
 import { parseManifestAs } from '../../shared/admission/parse-manifest.ts';
+import { compiledOnce } from '../../shared/input/parse-input.ts';
 import { Refusal } from '../../shared/refusal.ts';
 import { readJson } from '../body.ts';
 import { type ApiDeps, queryOf, type Route, type RouteContext } from '../route.ts';
@@ -57,6 +59,8 @@ async function act(c: RouteContext, deps: ApiDeps, action: MachineAction): Promi
 /** What only Machines have: creation under a generated name, and actions. */
 export function machineRoutes(deps: ApiDeps): Route[] {
   const { resource } = schemasOf('Machine');
+  // It takes tens of milliseconds, for which all requests of the first burst would wait.
+  compiledOnce(kinds.Machine.manifest);
   const creation: Route = {
     method: 'POST',
     path: '/v1/machines',

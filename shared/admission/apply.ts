@@ -27,7 +27,7 @@ export interface ApplyOptions extends Actor {
   eventTime?: string | undefined;
   /** Refuse if the name is taken. */
   createOnly?: boolean | undefined;
-  /** Its name has just been drawn at random, so the first attempt to write does not look for it. */
+  /** Its name has just been drawn at random, so the first attempt to write does not look whether it is taken. */
   hasRandomName?: boolean | undefined;
   /** Give the row that would be written, at version 0. Quotas and unique names are not tried. */
   dryRun?: boolean;
@@ -154,7 +154,7 @@ async function applyOnce(deps: AdmissionDeps, manifest: Manifest, options: Apply
   const result = !before ? 'created' : changed ? 'configured' : 'unchanged';
   try {
     if (resource.kind === 'Machine') await refuseOthersDisks(deps.store, options.principal, resource);
-    await rulesFor(manifest.kind).check?.(deps, draft, before);
+    await rulesFor(manifest.kind).check?.(deps, draft, before, options.hasRandomName);
     if (options.dryRun) return { result, row: { uniqueNames: [], ...draft, version: 0 } };
     const history = before && changed ? [requestNote(options, 'Updated', describeUpdate(before, draft))] : [];
     const write = () => commit(deps, before, draft, { history, ...receipt });

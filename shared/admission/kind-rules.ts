@@ -65,6 +65,6 @@ export function rulesFor<K extends PublicKind>(kind: K): KindRules<K> {
   if (!check) return rules;
   return {
     ...rules,
-    check: async (deps, draft, before) => check(await withClusters(deps, draft.resource), draft, before),
+    check: async (deps, draft, ...rest) => check(await withClusters(deps, draft.resource), draft, ...rest),
   };
 }

@@ -68,6 +68,7 @@ export async function checkMachine(
   deps: AdmissionDeps,
   { resource, private: state }: Draft<'Machine'>,
   before: Row<'Machine'> | undefined,
+  hasRandomName = false,
 ): Promise<void> {
   const old = before?.resource.spec;
   const problems = [...unknownNames(deps, resource.spec, old), ...spentTtl(resource, old, deps.now())];
@@ -82,7 +83,9 @@ export async function checkMachine(
     before && inRegion(before.resource, before.private.classRegion),
     inRegion(resource, state.classRegion),
   ];
-  await refuseReserved(deps, is, was);
+  // No pool has reserved a name that was just drawn at random, nor the hostname that follows from it.
+  const asksForMore = is.spec.hostname || providerRules(is.spec).needs?.(is.spec, []).length;
+  if (!hasRandomName || asksForMore) await refuseReserved(deps, is, was);
 
   // The Store refuses a second holder of the same unique name. What a provider needs can also be held under another one.
   const held = was ? needsOf(was, []).map(({ uniqueName }) => uniqueName) : [];

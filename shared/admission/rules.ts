@@ -16,7 +16,7 @@ export interface KindRules<K extends PublicKind> {
    * Throws a `Refusal` for a change that is well-formed, but that the configuration or the Store rules out.
    * It also adds to the draft what its unique names depend on in the Store.
    */
-  check?(deps: AdmissionDeps, draft: Draft<K>, before: Row<K> | undefined): Promise<void>;
+  check?(deps: AdmissionDeps, draft: Draft<K>, before: Row<K> | undefined, hasRandomName?: boolean): Promise<void>;
   /** Throws a `Refusal` if the object must not be destroyed. */
   checkDeletion?(row: Row<K>): void;
   /** The same for what also holds if its instances are kept. */

@@ -97,7 +97,7 @@ function withoutNulls(value: unknown, subject: string, path: Problem['path']): u
 const compiled = new WeakMap<z.ZodType, z.ZodType>();
 
 /** Several times as fast on valid input, and the same in all else. */
-function compiledOnce<T>(schema: z.ZodType<T>): z.ZodType<T> {
+export function compiledOnce<T>(schema: z.ZodType<T>): z.ZodType<T> {
   if (!compiled.has(schema)) compiled.set(schema, z.compile(schema));
   // It was compiled from this very schema.
   return compiled.get(schema) as z.ZodType<T>;

@@ -15,6 +15,8 @@ const WAKES_IN_FLIGHT = 100;
 const WAKES_PER_BATCH = 50;
 /** For up to this many wakes at once, even a process without workers makes a job for each. */
 const FEW_WAKES = 3;
+/** After more than that, further wakes are collected for this long. */
+const BURST_GAP_MS = 10;
 
 interface RedisQueueOptions {
   /** How long a worker may be silent before its keys go to another. */
@@ -33,6 +35,8 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   const wakes = new Map<string, Batcher<Key, unknown>>();
   const shifts = new Map<AbortController, Promise<void>>();
   const inTurn = pLimit(WAKES_IN_FLIGHT);
+  const unsent = new Set<Promise<unknown>>();
+  let gap = Promise.resolve();
 
   function report(error: unknown): void {
     // The connection itself tells of an outage, once.
@@ -65,6 +69,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   async function send(kind: string, all: Key[]): Promise<undefined[]> {
     const keys = [...new Set(all)];
     const handsOver = shifts.size === 0 && keys.length > FEW_WAKES;
+    if (handsOver) gap = sleep(BURST_GAP_MS);
     const marked = handsOver && makeDue(prompt, [delaySet(kind)], keys.slice(1));
     const jobs = (handsOver ? keys.slice(0, 1) : keys).map((key) =>
       queueOf(kind).add('run', { key }, { deduplication: { id: key, keepLastIfActive: true } }),
@@ -77,7 +82,15 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
     const { kind } = splitKey(key);
     const batcher = wakes.get(kind) ?? batched((keys: Key[]) => send(kind, keys), WAKES_PER_BATCH);
     wakes.set(kind, batcher);
-    await inTurn(batcher.add, key).catch(server.unavailable);
+    const sent = gap.then(() => inTurn(batcher.add, key));
+    unsent.add(sent);
+    try {
+      await sent;
+    } catch (error) {
+      server.unavailable(error);
+    } finally {
+      unsent.delete(sent);
+    }
   }
 
   return {
@@ -106,6 +119,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
     async close() {
       for (const ending of shifts.keys()) ending.abort();
       await Promise.all(shifts.values());
+      await Promise.allSettled(unsent);
       await Promise.all([...queues.values()].map((queue) => queue.close()));
       prompt.disconnect();
       patient.disconnect();

@@ -31,6 +31,13 @@ test('a random name that turns out to be taken is refused, and its holder stays 
   expect(await stored('a')).toEqual(before);
 });
 
+test('a request is answered once it is stored, although the Queue does not answer', async () => {
+  const { put, stored, deps } = testApi();
+  const wake = vi.spyOn(deps.queue, 'wake').mockReturnValue(new Promise(() => {}));
+  expect((await put('a')).status).toBe(201);
+  expect([await stored('a'), wake.mock.calls]).toEqual([expect.anything(), [['Machine/a']]]);
+});
+
 test('spec, annotations and user-data raise the generation, labels do not, and the status stays', async () => {
   const { put, settle } = testApi();
   await put('a');

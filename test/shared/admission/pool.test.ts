@@ -1,4 +1,5 @@
 import { describe, expect, it } from 'vitest';
+import { machine, testApi } from '../../support/api.ts';
 import { launchPool, poolManifest } from '../../support/pools.ts';
 import { machineManifest, startYard, type Yard } from '../../support/yard.ts';
 
@@ -55,6 +56,13 @@ describe('applying a pool', () => {
     await yard.restart();
     const { status } = await yard.launch('b');
     expect(status).toMatchObject({ vmid: 20_001, addresses: [{ address: '198.51.100.3' }] });
+  });
+
+  it.each(CONFLICTS)('keeps $what from a Machine with a generated name, before it has a member', async (conflict) => {
+    const { call } = testApi({ regions: ['sandbox'] });
+    await call('PUT', '/v1/machinepools/p', poolManifest('p', { machines: { a: conflict.first } }));
+    const { status, body } = await call('POST', '/v1/machines', machine(undefined, conflict.second));
+    expect([status, body.detail]).toEqual([409, expect.stringContaining('member "a" of MachinePool "p" has it')]);
   });
 
   it('is refused for a cluster that is not configured, once', async () => {

@@ -54,6 +54,16 @@ describe.skipIf(lacksProgram('redis-server'))('several processes on one queue', 
     await expect.poll(async () => (await sizes())[0] + typesOf(worker).length).toBe(40);
   });
 
+  test('send the wakes that nobody has waited for before they close', async () => {
+    const { settings, queue } = await start();
+    const keys = Array.from({ length: 300 }, (_, i) => `Machine/${i}`);
+    await Promise.all(keys.slice(0, 10).map((key) => queue.wake(key)));
+    const unawaited = Promise.all(keys.slice(10).map((key) => queue.wake(key)));
+    await queue.close();
+    await unawaited;
+    expect((await (await openForTest(settings)).queue.backlog('Machine')).depth).toBe(300);
+  });
+
   test('hand a key on each time its worker is killed or frozen past its lock', async () => {
     const { settings, queue } = await start(600);
     await queue.wake('Machine/a');
