@@ -14,7 +14,7 @@ import { historyCost } from './history.ts';
 import { ingest } from './ingest.ts';
 import { coldLaunch, warmLaunch } from './launch.ts';
 import { pendingPod } from './pending-pod.ts';
-import { durations, note, variation } from './stage.ts';
+import { durations, median, note, variation } from './stage.ts';
 
 const FORKS = [10, 25, 50];
 
@@ -25,15 +25,23 @@ function ourFullBurst() {
   return fullBurst;
 }
 
+/** The median of three, since a tenth of a second decides whether the last clone's end meets a reading or misses it. */
+async function ourLinkedBurst(options?: Parameters<typeof ourBurst>[1]) {
+  const runs = [];
+  for (let run = 0; run < 3; run++) runs.push(await ourBurst('linked', options));
+  const allMs = runs.map(({ ms }) => ms);
+  return { ...runs.find(({ ms }) => ms === median(allMs)), allMs };
+}
+
 const sections = {
   async burst() {
     const redis = await startRedis({ args: ['--appendfsync', 'always'] });
     const burst = {};
     try {
-      burst.linked = await ourBurst('linked');
-      burst.linkedOnRedis = await ourBurst('linked', { redisUrl: redis.url });
-      burst.linkedWithSeeds = await ourBurst('linked', { seeds: true });
-      burst.linkedWithSeedsOnRedis = await ourBurst('linked', { seeds: true, redisUrl: redis.url });
+      burst.linked = await ourLinkedBurst();
+      burst.linkedOnRedis = await ourLinkedBurst({ redisUrl: redis.url });
+      burst.linkedWithSeeds = await ourLinkedBurst({ seeds: true });
+      burst.linkedWithSeedsOnRedis = await ourLinkedBurst({ seeds: true, redisUrl: redis.url });
       burst.full = await ourFullBurst();
       burst.fullWithSeedsOnRedis = await ourBurst('full', { seeds: true, redisUrl: redis.url });
     } finally {
@@ -51,7 +59,7 @@ const sections = {
   async ansible() {
     const linkedMsByForks = {};
     for (const forks of FORKS) linkedMsByForks[forks] = await ansibleBurstMs('linked', forks);
-    const ourMs = (await ourBurst('linked')).ms;
+    const ourMs = (await ourLinkedBurst()).ms;
     // The storage sets the pace of full clones, so one number of forks will do.
     const full = { ms: await ansibleBurstMs('full', Math.max(...FORKS)), ourMs: (await ourFullBurst()).ms };
     return {

@@ -38,6 +38,34 @@ test("in a burst, one reading of a host's tasks serves all launches, at most twi
   expect(polls.length).toBeLessThanOrEqual((polls.at(-1).at - polls[0].at) / 500 + 2);
 });
 
+const isStart = ({ route }) => route.endsWith('/status/start');
+
+test.each([
+  ['its cloud-init drive', {}],
+  ['a seed', { userData: '#cloud-config\nruncmd: [date]\n' }],
+])('a clone with %s starts once it has its options, with no wait for the list of tasks', async (_what, spec) => {
+  const yard = await startYard({ config: defaultPace });
+  await yard.launch('one', { ...spec, resources: { disk: '1Gi' } });
+  const { requests } = yard.sim;
+  const asked = requests.findIndex(({ method, route }) => method === 'POST' && route.endsWith('/config'));
+  const between = requests.slice(asked, requests.findIndex(isStart));
+  expect(between.map(({ params }) => params.current)).toContain('1');
+  expect(between.filter(isTaskCall)).toEqual([]);
+});
+
+test('a clone whose configuration is slow has its config read six times, and starts after that task', async () => {
+  const yard = await startYard();
+  const hold = yard.sim.holdTask('qmconfig');
+  await yard.apply(machineManifest('one'));
+  await hold.reached;
+  const from = yard.sim.requests.length;
+  await expect.poll(() => yard.sim.requests.slice(from).filter(isTaskCall).length).toBeGreaterThan(3);
+  expect(yard.sim.requests.filter(({ params }) => params.current)).toHaveLength(6);
+  expect(yard.sim.requests.filter(isStart)).toEqual([]);
+  hold.release();
+  await yard.ready('Machine', 'one');
+});
+
 test('silent agents of Ready Machines are left alone, and one that a Machine waits for is asked at once', async () => {
   const simulator = { hosts: oneHost, durations: { agentTimeout: 3000 } };
   const yard = await startYard({ simulator, guests: { bootMs: 3_600_000 } });

@@ -1,3 +1,4 @@
+import { createSecureContext } from 'node:tls';
 import pLimit, { type LimitFunction } from 'p-limit';
 import { buildConnector, Pool } from 'undici';
 import { messageOf } from '../../../../shared/logger.ts';
@@ -34,7 +35,8 @@ export function openConnection(credentials: RegionCredentials, limits: { timeout
   let isClosed = false;
   const connectErrors = new WeakSet<Error>();
   const connect = buildConnector({
-    ca: credentials.ca,
+    // Given only the CA, Node would parse it anew for each connection.
+    secureContext: createSecureContext({ ca: credentials.ca }),
     rejectUnauthorized: !credentials.insecure,
     timeout: Math.min(CONNECT_TIMEOUT_MS, limits.timeoutMs),
   });

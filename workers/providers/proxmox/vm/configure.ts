@@ -1,31 +1,59 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { GiB } from '../../../../events/quantity.ts';
 import type { Progress } from '../../run.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { refusedTagIn, sparingTags } from '../tags.ts';
-import { bootDisk, difference, type Options, type VmConfig } from '../vm-config.ts';
+import { bootDisk, difference, isCloudInitDrive, type Options, type VmConfig, vmConfig } from '../vm-config.ts';
 import { ourConfig } from './locate.ts';
 import { finish, type LaunchWork, vmApi, vmPath } from './vm-work.ts';
+
+/** How often a stopped VM's config is read for the result of a task, and how many reads go into a `taskPollInterval`. */
+const CONFIG_READS = { most: 6, perInterval: 3 };
+
+/** Proxmox adds its size to a disc that is put into a drive. */
+const withoutSizes = (config: VmConfig): VmConfig =>
+  Object.fromEntries(Object.entries(config).map(([key, value]) => [key, value?.replace(/,size=[^,]*/, '')]));
+
+/**
+ * Whether a stopped VM comes to have these options soon. Proxmox applies them in its task's last write, so the launch
+ * need not wait for the next reading of the host's tasks, which also costs the host five times as much as this read.
+ */
+async function soonHas(work: LaunchWork, options: Options): Promise<boolean> {
+  // A new cloud-init drive is filled after that write.
+  if (Object.values(options).some((volid = '') => isCloudInitDrive({ volid }))) return false;
+  for (let reads = 0; reads < CONFIG_READS.most; reads++) {
+    await sleep(work.deps.proxmox.taskPollInterval / CONFIG_READS.perInterval, undefined, { signal: work.stop });
+    const current = await vmApi(work)
+      .config.$get({ current: true })
+      .catch(() => undefined);
+    if (!current) return false;
+    if (!difference(withoutSizes(vmConfig.parse(current)), options)) return true;
+  }
+  return false;
+}
 
 /** Sets options on our VM. The digest makes Proxmox refuse if the VM is no longer the one that was checked. */
 export async function configure(
   work: LaunchWork,
   wanted: (config: VmConfig) => Options | Promise<Options>,
-  progress?: Progress,
+  { progress, isStopped }: { progress?: Progress; isStopped?: boolean } = {},
 ): Promise<void> {
   const config = await ourConfig(work);
-  const params = difference(config, sparingTags(config, await wanted(config), work.vm.refusedTags));
+  const options = sparingTags(config, await wanted(config), work.vm.refusedTags);
+  const params = difference(config, options);
   if (!params) return;
   await work.intend({}, progress);
   try {
     // A task, since a synchronous call that waits for a lock holds one of the host's three API workers.
-    await finish(work, await work.region.client.request('POST', `${vmPath(work)}/config`, params));
+    const upid = await work.region.client.request('POST', `${vmPath(work)}/config`, params);
+    if (!isStopped || !(await soonHas(work, options))) await finish(work, upid);
   } catch (error) {
     // Most credentials cannot read the datacenter's tag policy, and a VM works without its tags.
     const { refusedTags = [] } = work.vm;
     const tag = refusedTagIn(error);
     if (!tag || refusedTags.includes(tag)) throw error;
     await work.save({ refusedTags: [...refusedTags, tag].sort() });
-    await configure(work, wanted, progress);
+    await configure(work, wanted, { progress, isStopped });
   }
 }
 
