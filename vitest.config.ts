@@ -7,7 +7,7 @@ const LONG = [
   'test/cli/host-drain.test.ts',
   'test/conformance/karpenter.test.ts',
   'test/e2e/{dashboard,edge,monitoring,outages,roles,sandbox,vcluster-edge}.test.ts',
-  'test/faults/{disruptions,processes,scenarios,storm-redis,storm-sqlite}.test.ts',
+  'test/faults/{disruptions,processes,scenarios,storm-ahead,storm-redis,storm-sqlite}.test.ts',
   'test/infra/{chart-install,rare-rights}.test.ts',
   'test/patterns/linear.test.ts',
   'test/releases/upgrade.test.ts',
