@@ -1,4 +1,9 @@
 import type { Metadata } from '../events/metadata.ts';
+import type { Machine } from '../events/resources.ts';
+
+/** A bake or a warm Machine. It belongs to its class, and nobody waits for it. */
+export const isMadeAhead = ({ metadata, spec }: Pick<Machine, 'metadata' | 'spec'>): boolean =>
+  metadata.owner?.kind === spec.classRef.kind;
 
 /** Its value is the Kubernetes version. */
 export const BAKE_LABEL = 'nodeyard.dev/bake';

@@ -1,5 +1,6 @@
 import type { Metadata } from '../../events/metadata.ts';
 import type { Machine } from '../../events/resources.ts';
+import { isMadeAhead } from '../../shared/bakes.ts';
 import { holds } from '../../shared/conditions.ts';
 import { countedPhase, isStuck } from '../../shared/metrics/stuck.ts';
 import type { Row } from '../../shared/store/store.ts';
@@ -31,11 +32,11 @@ function marksOf({ metadata, spec, status }: Machine): string[] {
 function verbsFor({ resource: { metadata, spec, status }, private: { launch } }: Row<'Machine'>): Verb[] {
   if (metadata.deletionTimestamp) return [];
   const hasFailed = status.phase === 'Failed';
-  const isWarm = metadata.owner?.kind === spec.classRef.kind;
+  const isOfClass = isMadeAhead({ metadata, spec });
   const offers: [Verb, unknown][] = [
-    ['retry', hasFailed && !isWarm],
-    ['reboot', launch?.vm && launch.startedAt && !hasFailed && !isWarm],
-    ['replace', launch && !spec.protect && !isWarm],
+    ['retry', hasFailed && !isOfClass],
+    ['reboot', launch?.vm && launch.startedAt && !hasFailed && !isOfClass],
+    ['replace', launch && !spec.protect && !isOfClass],
     ['delete', !spec.protect && !metadata.home],
   ];
   return offers.flatMap(([verb, isOffered]) => (isOffered && verb !== metadata.action ? verb : []));

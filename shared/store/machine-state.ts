@@ -161,18 +161,22 @@ export interface ProxmoxMachineState {
   /** A bake could not be cloned, so it launches from the stock image until it is Ready. */
   skipsBakes?: boolean | undefined;
   /** For a bake: what its class made it for. */
-  bakeOrder?: {
+  bakeOrder?: Attempt & {
     base: BakeBase;
     /** The settings that name the images which it pulls. */
     images: string;
-    /** The bakes that failed before it, one after the other. */
-    failures: number;
-    classGeneration: number;
   };
-  /** For a warm VM: how many failed before it, one after the other, and at which generation of its class it was made. */
-  warmOrder?: { failures: number; classGeneration: number };
+  /** For a warm VM. */
+  warmOrder?: Attempt;
   /** For a standby that has lacked room: since when there has been some. */
   roomSince?: number | undefined;
+}
+
+/** One of a class's attempts at a bake or a warm VM. */
+export interface Attempt {
+  /** How many failed before it, one after the other. */
+  failures: number;
+  classGeneration: number;
 }
 
 export interface ProxmoxLaunchState {

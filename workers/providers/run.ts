@@ -2,7 +2,7 @@
 
 import type { MachineStatus, Phase, Stage } from '../../events/machine.ts';
 import type { Machine } from '../../events/resources.ts';
-import { isBake } from '../../shared/bakes.ts';
+import { isBake, isMadeAhead } from '../../shared/bakes.ts';
 import { type ConditionUpdate, conditionOf, dropCondition, setCondition } from '../../shared/conditions.ts';
 import type { Identity } from '../../shared/identity.ts';
 import type { Logger } from '../../shared/logger.ts';
@@ -90,10 +90,6 @@ export function draftOf(row: Row<'Machine'>, now: number): MachineDraft {
     },
   };
 }
-
-/** A bake or a warm Machine. It belongs to its class, and nobody waits for it. */
-export const isMadeAhead = ({ metadata, spec }: Draft['machine']): boolean =>
-  metadata.owner?.kind === spec.classRef.kind;
 
 /** A warm Machine's instance waits for another Machine to take it over. */
 export const isWarm = (machine: Draft['machine']): boolean => isMadeAhead(machine) && !isBake(machine);

@@ -1,16 +1,11 @@
 // Keeps a class's bakes: one for each copy of its template and each Kubernetes version that its Machines want.
 
-import { randomUUID } from 'node:crypto';
 import { classOptions } from '../../../../events/class-options.ts';
 import { compareVersions } from '../../../../events/kubernetes-version.ts';
 import { machineSpec } from '../../../../events/machine.ts';
-import { NODEYARD_API, type ProxmoxNodeClass } from '../../../../events/resources.ts';
-import { withoutTrailing } from '../../../../events/text.ts';
-import { doubled } from '../../../../shared/back-off.ts';
+import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import { BAKE_LABEL, isBake, isBaked } from '../../../../shared/bakes.ts';
-import { pauseLeftMs } from '../../../../shared/clock.ts';
-import { amend, commit, timestamp } from '../../../../shared/commit.ts';
-import { isUnseen } from '../../../../shared/conditions.ts';
+import { commit } from '../../../../shared/commit.ts';
 import { formatZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { Resources } from '../../../../shared/store/records.ts';
@@ -23,10 +18,19 @@ import {
   type WantedSoftware,
 } from '../../../wanted-software.ts';
 import { isWarm } from '../../run.ts';
-import { type ProxmoxDeps, regionNamed } from '../deps.ts';
-import { hasLeft } from '../hosts.ts';
+import type { ProxmoxDeps } from '../deps.ts';
 import { bakeDiskGiB, bakesFor, baseOf, isCopyOf, newestFirst, standsFor } from './bake-choice.ts';
 import { type BakeNeed, showBakes } from './bake-status.ts';
+import {
+  hasFailed,
+  hasLostHost,
+  NO_SETBACK,
+  ownMachine,
+  remove,
+  type Setback,
+  setbackOf,
+  stageTime,
+} from './own-machines.ts';
 import type { Zone } from './resolve-class.ts';
 
 type MachineRow = Row<'Machine'>;
@@ -101,15 +105,6 @@ export async function removeBakes(deps: ProxmoxDeps, { metadata }: ProxmoxNodeCl
   return bakes.some(({ resource }) => resource.status.reason !== 'Retiring');
 }
 
-async function remove(deps: ProxmoxDeps, row: MachineRow, force = false): Promise<void> {
-  await amend(deps, row, ({ resource: { metadata } }) => {
-    if (metadata.deletionTimestamp && (!force || metadata.deletion?.force)) return;
-    metadata.deletionTimestamp ??= timestamp(deps);
-    if (force) metadata.deletion = { ...metadata.deletion, force };
-    metadata.generation++;
-  });
-}
-
 /** The zones that each copy of the template serves. One on shared storage may serve many, and so does its bake. */
 function byTemplateCopy(zones: Zone[]): [Zone, ...Zone[]][] {
   const copies = new Map<string, [Zone, ...Zone[]]>();
@@ -121,11 +116,6 @@ function byTemplateCopy(zones: Zone[]): [Zone, ...Zone[]][] {
 }
 
 const imagesOf = ({ install }: ProxmoxDeps): string => [install.sandboxImage, install.imageRepository].join();
-
-const hasFailed = ({ resource }: MachineRow): boolean => resource.status.phase === 'Failed';
-
-const stageTime = ({ resource }: MachineRow, wanted: string): string | undefined =>
-  resource.status.timeline?.findLast(({ stage }) => stage === wanted)?.at;
 
 /** Picks the bake for one version and one copy of the template, and begins one if that is due. */
 async function meetNeed(
@@ -145,18 +135,17 @@ async function meetNeed(
   const standIn = ranked.find(({ resource }) => isBaked(resource));
   const need = { version: want.version, zones: served, bake, standIn };
   if (bake && !hasFailed(bake)) return need;
-  const { failures, retryAt } = bake ? setbackOf(keeping, bake) : { failures: 0, retryAt: undefined };
+  const { failures, retryAt } = bake ? bakeSetback(keeping, bake) : NO_SETBACK;
   if (retryAt || served.every(({ region, host }) => cordons.has(`${region}/${host}`))) return { ...need, retryAt };
   return { ...need, bake: await beginBake(keeping, want, served, failures) };
 }
 
-/** A failed bake stays, with its cause and its logs, until the next may begin. A change of the class ends that pause. */
-function setbackOf({ deps, nodeClass }: Keeping, bake: MachineRow): { failures: number; retryAt?: number } {
-  const { failures = 0, classGeneration } = bake.private.bakeOrder ?? {};
-  if (classGeneration !== nodeClass.metadata.generation || stageTime(bake, 'baked')) return { failures: 0 };
-  const pauseMs = doubled(deps.proxmox.inventoryAge * FIRST_PAUSE_AGES, failures, LONGEST_PAUSE_MS);
-  const retryAt = Date.parse(stageTime(bake, 'failed') ?? '') + pauseMs;
-  return { failures: failures + 1, ...(pauseLeftMs(retryAt, pauseMs, deps.now()) > 0 && { retryAt }) };
+/** A bake that was done, and has failed since, is made again at once. */
+function bakeSetback({ deps, nodeClass }: Keeping, bake: MachineRow): Setback {
+  const { bakeOrder } = bake.private;
+  if (!bakeOrder || stageTime(bake, 'baked')) return NO_SETBACK;
+  const firstMs = deps.proxmox.inventoryAge * FIRST_PAUSE_AGES;
+  return setbackOf(deps, nodeClass, bake, { ...bakeOrder, firstMs, longestMs: LONGEST_PAUSE_MS });
 }
 
 function beginBake(
@@ -166,12 +155,8 @@ function beginBake(
   failures: number,
 ): Promise<MachineRow> {
   const [{ region, templateHost: host, vmid, imageID, digest, storage }] = served;
-  const [uid, at] = [randomUUID(), timestamp(deps)];
-  const owner = { kind: nodeClass.kind, name: nodeClass.metadata.name, uid: nodeClass.metadata.uid };
-  const name = `${withoutTrailing(owner.name.slice(0, 40), '.-')}-bake-${uid.slice(0, 8)}`;
-  const labels = { [BAKE_LABEL]: version };
   const spec = machineSpec.parse({
-    classRef: { name: owner.name },
+    classRef: { name: nodeClass.metadata.name },
     region,
     allowedZones: served.map((zone) => zone.host).sort(),
     resources: { cpu: 2, memory: '2Gi', disk: `${bakeDiskGiB(nodeClass)}Gi` },
@@ -181,13 +166,7 @@ function beginBake(
   });
   const base = { region, host, vmid, imageID, digest, storage };
   return commit<'Machine'>(deps, undefined, {
-    resource: {
-      apiVersion: NODEYARD_API,
-      kind: 'Machine',
-      metadata: { name, uid, generation: 1, creationTimestamp: at, owner, labels },
-      spec,
-      status: { phase: 'Pending', timeline: [{ stage: 'queue', at }] },
-    },
+    resource: ownMachine(deps, nodeClass, { purpose: 'bake', spec, labels: { [BAKE_LABEL]: version } }),
     private: {
       bake: { software: { join, version }, forControlPlane },
       bakeOrder: { base, images: imagesOf(deps), failures, classGeneration: nodeClass.metadata.generation },
@@ -203,8 +182,7 @@ async function isOutdated({ deps, nodeClass, zones, cordons }: Keeping, bake: Ma
   const cordonOf = (host: string) => cordons.get(`${base.region}/${host}`);
   const isShutOut = vm ? cordonOf(vm.host)?.drain : resource.spec.allowedZones?.every(cordonOf);
   if (isShutOut && !isBaked(resource) && !hasFailed(bake)) return true;
-  if (vm && isUnseen(resource.status) && (await hasLeft(regionNamed(deps, vm.region), vm.host).catch(() => false)))
-    return true;
+  if (await hasLostHost(deps, bake)) return true;
 
   const present = zones.filter(
     (zone) => isCopyOf(base, zone) || (zone.region === base.region && zone.host === base.host),

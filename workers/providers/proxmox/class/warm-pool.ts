@@ -1,10 +1,6 @@
-import { randomUUID } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { classOptions } from '../../../../events/class-options.ts';
-import type { MachineSpec } from '../../../../events/machine.ts';
-import { type Machine, NODEYARD_API, type ProxmoxNodeClass } from '../../../../events/resources.ts';
-import { withoutTrailing } from '../../../../events/text.ts';
-import { doubled } from '../../../../shared/back-off.ts';
+import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import { fieldsWith } from '../../../../shared/changes.ts';
 import { ageMs } from '../../../../shared/clock.ts';
 import { amend, commit, timestamp } from '../../../../shared/commit.ts';
@@ -14,16 +10,24 @@ import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { findIn, type Index, machinesByOwner, type Row } from '../../../../shared/store/store.ts';
 import { isSameSoftware } from '../../../wanted-software.ts';
-import { type ProxmoxDeps, regionNamed } from '../deps.ts';
-import { hasLeft } from '../hosts.ts';
+import type { ProxmoxDeps } from '../deps.ts';
+import {
+  hasFailed,
+  hasLostHost,
+  isAway,
+  NO_SETBACK,
+  ownMachine,
+  remove,
+  type Setback,
+  setbackOf,
+  stageTime,
+} from './own-machines.ts';
 import type { ClassPlan, Zone } from './resolve-class.ts';
 import { FROM_STANDBY, planWarm, STANDBYS_USABLE, type WarmPlan } from './standby-plan.ts';
 
 type MachineRow = Row<'Machine'>;
 
-// A class whose clones fail must not hammer its storage.
-const FIRST_PAUSE_MS = 60_000;
-const LONGEST_PAUSE_MS = 3_600_000;
+const PAUSE_AFTER_FAILURE = { firstMs: 60_000, longestMs: 3_600_000 };
 /** A Machine that takes longer than this from its standby to Ready waits for something other than its host. */
 const JOINING_MS = 3 * 60_000;
 
@@ -44,6 +48,15 @@ export function isLikeFreshClone({ source, class: was }: VmIntent, zone: Zone, {
   return isCurrent && fieldsWith(classChanges(was, spec), 'replace').length === 0;
 }
 
+interface Keeping extends Pick<ClassPlan, 'zones' | 'unread'> {
+  deps: ProxmoxDeps;
+  nodeClass: ProxmoxNodeClass;
+  /** None while the class is being deleted. */
+  plan: WarmPlan | undefined;
+  /** The zones that are not cordoned. */
+  open: Zone[];
+}
+
 /**
  * Keeps as many warm VMs as the class's annotation asks for, in the `zones` where it can launch. Returns how many
  * records there are, leaving ones too.
@@ -53,7 +66,7 @@ export async function keepWarm(
   nodeClass: ProxmoxNodeClass,
   { zones, unread }: Pick<ClassPlan, 'zones' | 'unread'>,
 ): Promise<{ count: number; next: Outcome }> {
-  const { annotations, deletion, deletionTimestamp, generation } = nodeClass.metadata;
+  const { annotations, deletion, deletionTimestamp } = nodeClass.metadata;
   const wanted = deletionTimestamp ? 0 : classOptions(annotations).warm;
   const owned = await findIn(deps.store, machinesByOwner, nodeClass.metadata.uid);
   const all = owned.filter((row) => !row.private.bake);
@@ -61,66 +74,65 @@ export async function keepWarm(
 
   const present = idle.find((each) => each.private.standby)?.private.standby;
   const plan = deletionTimestamp ? undefined : await planWarm(deps, nodeClass, zones, present);
-  const cordons = new Set(await deps.store.names('Cordon'));
-  const isCordoned = ({ region, host }: Zone): boolean => cordons.has(`${region}/${host}`);
-  const canLaunch = !zones.every(isCordoned);
-  async function isUnusable(row: MachineRow): Promise<boolean> {
-    const vm = row.private.launch?.vm;
-    if (!vm) return false;
-    if (isAway(row) && (await hasLeft(regionNamed(deps, vm.region), vm.host).catch(() => false))) return true;
-    const zone = zones.find(({ region, host }) => region === vm.region && host === vm.host);
-    if (zone) return (canLaunch && isCordoned(zone)) || !isLikeFreshClone(vm, zone, nodeClass);
-    return canLaunch && !isAway(row) && !unread.includes(`${vm.region}/${vm.host}`);
-  }
-  const isStale = (row: MachineRow): boolean =>
-    (plan && !isAsPlanned({ spec: row.resource.spec, standby: row.private.standby }, plan)) ||
-    holds(row.resource.status, 'Drifted') ||
-    setbackOf(deps, nodeClass, row)?.leftMs === 0;
+  const cordons = await deps.store.names('Cordon');
+  const open = zones.filter(({ region, host }) => !cordons.includes(`${region}/${host}`));
+  const keeping = { deps, nodeClass, zones, unread, plan, open };
   const usable: MachineRow[] = [];
-  for (const row of idle) if (!isStale(row) && !(await isUnusable(row))) usable.push(row);
+  for (const row of idle) if (!(await isOutdated(keeping, row))) usable.push(row);
   const isReady = ({ resource }: MachineRow): number => Number(resource.status.phase === 'Warm');
   usable.sort((a, b) => isReady(b) - isReady(a));
   // One on a host that is away stays, but another is made in its place.
-  const away = usable.filter(isAway).slice(0, wanted);
+  const away = usable.filter((row) => isAway(row) || isCutOff(keeping, row)).slice(0, wanted);
   const kept = usable.filter((row) => !away.includes(row)).slice(0, wanted);
 
-  const going = deletion?.force ? all.filter(({ resource }) => !resource.metadata.deletion?.force) : idle;
-  for (const surplus of going.filter((each) => !kept.includes(each) && !away.includes(each))) {
-    await amend(deps, surplus, ({ resource: { metadata } }) => {
-      metadata.deletionTimestamp ??= timestamp(deps);
-      if (deletion?.force) metadata.deletion = { force: true };
-      metadata.generation++;
-    });
-  }
+  const surplus = (deletion?.force ? all : idle).filter((row) => !kept.includes(row) && !away.includes(row));
+  for (const row of surplus) await remove(deps, row, deletion?.force);
   if (plan) await showStandbys(deps, nodeClass, plan, kept);
-  if (canLaunch && kept.length < wanted) {
-    if (!plan || owned.some((row) => isBaking(row, plan)) || (await isMachineJoining(deps, nodeClass)))
+  if (open.length > 0 && kept.length < wanted) {
+    if (!plan || owned.some((row) => isBaking(row, plan, zones)) || (await isMachineJoining(deps, nodeClass)))
       return { count: all.length, next: again(deps.proxmox.inventoryAge, 'it is not yet time for another standby') };
-    const failures = Math.max(0, ...idle.map((row) => setbackOf(deps, nodeClass, row)?.failures ?? 0));
-    const state = { standby: plan.standby, warmOrder: { failures, classGeneration: generation } };
-    for (let count = kept.length; count < wanted; count++) {
-      const resource = warmMachine(nodeClass, plan.spec, timestamp(deps));
-      await commit<'Machine'>(deps, undefined, { resource, private: state });
-    }
+    const failures = Math.max(0, ...idle.map((row) => warmSetback(keeping, row).failures));
+    for (let count = kept.length; count < wanted; count++) await beginWarm(keeping, plan, failures);
   }
-  const pauses = kept.flatMap((row) => setbackOf(deps, nodeClass, row)?.leftMs ?? []);
+  const pauses = kept
+    .filter(hasFailed)
+    .map((row) => Math.max(0, (warmSetback(keeping, row).retryAt ?? 0) - deps.now()));
   const next = pauses.length > 0 ? again(Math.min(...pauses), 'a warm VM could not be made') : undefined;
   return { count: all.length, next };
 }
 
-const isAway = ({ resource, private: { launch } }: MachineRow): boolean =>
-  Boolean(launch?.vm) && isUnseen(resource.status);
+async function beginWarm({ deps, nodeClass }: Keeping, { spec, standby }: WarmPlan, failures: number): Promise<void> {
+  await commit<'Machine'>(deps, undefined, {
+    resource: ownMachine(deps, nodeClass, { purpose: 'warm', spec }),
+    private: { standby, warmOrder: { failures, classGeneration: nodeClass.metadata.generation } },
+  });
+}
 
-/** A failed warm VM keeps its place for a pause, which doubles with each failure in a row. A change of the class ends it. */
-function setbackOf({ now }: ProxmoxDeps, { metadata }: ProxmoxNodeClass, { resource, private: state }: MachineRow) {
-  const { phase, timeline = [] } = resource.status;
-  if (phase !== 'Failed') return undefined;
-  const { failures = 0, classGeneration = metadata.generation } = state.warmOrder ?? {};
-  if (classGeneration !== metadata.generation) return { failures: 0, leftMs: 0 };
-  const earlier = timeline.some(({ stage }) => stage === 'warm') ? 0 : failures;
-  const pauseMs = doubled(FIRST_PAUSE_MS, earlier, LONGEST_PAUSE_MS);
-  const failedForMs = ageMs(Date.parse(timeline.at(-1)?.at ?? ''), now());
-  return { failures: earlier + 1, leftMs: Math.max(0, pauseMs - failedForMs) };
+/** Whether a warm VM is seen to be of no more use. While the class has nowhere to launch, it keeps what it has. */
+async function isOutdated(keeping: Keeping, row: MachineRow): Promise<boolean> {
+  const { deps, nodeClass, zones, unread, plan, open } = keeping;
+  const { resource, private: state } = row;
+  if (plan && !isAsPlanned({ spec: resource.spec, standby: state.standby }, plan)) return true;
+  if (holds(resource.status, 'Drifted') || (hasFailed(row) && !warmSetback(keeping, row).retryAt)) return true;
+  const vm = state.launch?.vm;
+  if (!vm) return false;
+  if (await hasLostHost(deps, row)) return true;
+  const zone = zones.find(({ region, host }) => region === vm.region && host === vm.host);
+  if (zone) return (open.length > 0 && !open.includes(zone)) || !isLikeFreshClone(vm, zone, nodeClass);
+  return open.length > 0 && !isAway(row) && !unread.includes(`${vm.region}/${vm.host}`);
+}
+
+/** Whether its launch waits for a host that cannot be read. */
+function isCutOff({ unread }: Keeping, { resource: { status } }: MachineRow): boolean {
+  return status.reason === 'Unreachable' && unread.includes(`${status.region}/${status.zone}`);
+}
+
+/** One that had come up before it failed begins a new series of failures. */
+function warmSetback({ deps, nodeClass }: Keeping, row: MachineRow): Setback {
+  if (!hasFailed(row)) return NO_SETBACK;
+  const { failures = 0, classGeneration = nodeClass.metadata.generation } = row.private.warmOrder ?? {};
+  const attempt = { failures: stageTime(row, 'warm') ? 0 : failures, classGeneration };
+  return setbackOf(deps, nodeClass, row, { ...attempt, ...PAUSE_AFTER_FAILURE });
 }
 
 /** A stopped clone has no size yet. */
@@ -131,12 +143,17 @@ function isAsPlanned({ spec, standby }: WarmPlan, plan: WarmPlan): boolean {
   return isSameSize && isSameSoftware(standby, plan.standby) && standby.sandboxImage === plan.standby.sandboxImage;
 }
 
-/** A standby that was made now would be replaced as soon as this bake is done. */
-const isBaking = ({ resource, private: { bake } }: MachineRow, { standby }: WarmPlan): boolean =>
-  Boolean(bake) &&
-  !isUnseen(resource.status) &&
-  isSameSoftware(bake?.software, standby) &&
-  ['Pending', 'Launching', 'Baking'].includes(resource.status.phase ?? '');
+/** A standby that was made now, in one of `zones`, would be replaced as soon as this bake is done. */
+function isBaking({ resource: { spec, status }, private: { bake } }: MachineRow, { standby }: WarmPlan, zones: Zone[]) {
+  const hosts = status.zone ? [status.zone] : (spec.allowedZones ?? []);
+  return (
+    Boolean(bake) &&
+    !isUnseen(status) &&
+    zones.some(({ region, host }) => region === spec.region && hosts.includes(host)) &&
+    isSameSoftware(bake?.software, standby) &&
+    ['Pending', 'Launching', 'Baking'].includes(status.phase ?? '')
+  );
+}
 
 /** To clone and boot the next standby would slow down the Machine that has just taken one. */
 async function isMachineJoining({ store, now }: ProxmoxDeps, { metadata }: ProxmoxNodeClass): Promise<boolean> {
@@ -162,19 +179,4 @@ async function showStandbys(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, plan
     if (plan.standby || plan.misfit) setCondition(status, condition, timestamp(deps));
     else dropCondition(status, STANDBYS_USABLE);
   });
-}
-
-const namePrefix = ({ metadata }: ProxmoxNodeClass): string =>
-  `${withoutTrailing(metadata.name.slice(0, 40), '.-')}-warm-`;
-
-function warmMachine(nodeClass: ProxmoxNodeClass, spec: MachineSpec, at: string): Machine {
-  const uid = randomUUID();
-  const owner = { kind: nodeClass.kind, name: nodeClass.metadata.name, uid: nodeClass.metadata.uid };
-  return {
-    apiVersion: NODEYARD_API,
-    kind: 'Machine',
-    metadata: { name: namePrefix(nodeClass) + uid.slice(0, 8), uid, generation: 1, creationTimestamp: at, owner },
-    spec,
-    status: { phase: 'Pending', timeline: [{ stage: 'queue', at }] },
-  };
 }

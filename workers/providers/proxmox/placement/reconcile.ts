@@ -1,4 +1,5 @@
 import { setImmediate } from 'node:timers/promises';
+import { isMadeAhead } from '../../../../shared/bakes.ts';
 import { monotonicNow } from '../../../../shared/clock.ts';
 import { amend, overwrite, timestamp, wake } from '../../../../shared/commit.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
@@ -6,7 +7,7 @@ import { keyOf } from '../../../../shared/store/records.ts';
 import { ConflictError, findIn, type Index, type Row } from '../../../../shared/store/store.ts';
 import { PLACEMENT } from '../../../../shared/wakes.ts';
 import type { Reconciler } from '../../../runner.ts';
-import { isMadeAhead, isWarm } from '../../run.ts';
+import { isWarm } from '../../run.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import { grantMoves, moveRequests } from './moves.ts';
 import { isPastDeadline, placeOne, type TakeSlot } from './place-one.ts';

@@ -3,6 +3,7 @@
 import pTimeout from 'p-timeout';
 import { classOptions } from '../../../../events/class-options.ts';
 import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
+import { isMadeAhead } from '../../../../shared/bakes.ts';
 import { conditionOf } from '../../../../shared/conditions.ts';
 import type { Size } from '../../../../shared/instance-types.ts';
 import { joinOfClass } from '../../../../shared/join.ts';
@@ -10,7 +11,6 @@ import type { NodeSoftware } from '../../../../shared/store/machine-state.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import { readClassSecrets } from '../../../secrets.ts';
 import { isSameSoftware, softwareOf } from '../../../wanted-software.ts';
-import { isMadeAhead } from '../../run.ts';
 import type { Zone } from '../class/resolve-class.ts';
 import { hardwareMisfit, hardwareOf, type Misfit, machineMisfit, templatesMisfit } from '../class/standby-fit.ts';
 import { STANDBYS_USABLE } from '../class/standby-plan.ts';

@@ -65,6 +65,21 @@ describe('the warm pool', () => {
     expect([yard.vms().length, await yard.violations()]).toEqual([1, []]);
   });
 
+  test('one whose host goes away during its clone does not keep its place', async () => {
+    const yard = await startYard({ config: { proxmox: { inventoryAge: '50ms' } } });
+    const hold = yard.sim.holdTask('qmclone');
+    await yard.apply(warmClass('1'));
+    await hold.reached;
+    const [{ host }] = yard.sim.tasks().filter(({ type }) => type === 'qmclone');
+    await yard.sim.setHostOnline(host, false);
+    const ready = async () => (await warmRows(yard)).filter(({ status }) => status.phase === 'Warm');
+    await afterSweep(yard, ready).toMatchObject([{ status: { zone: expect.not.stringContaining(host) } }]);
+    await yard.sim.setHostOnline(host, true);
+    hold.release();
+    await afterSweep(yard, () => warmRows(yard)).toHaveLength(1);
+    expect([yard.vms().length, await yard.violations()]).toEqual([1, []]);
+  });
+
   test.each([
     ['has left the cluster', ({ sim }, host) => sim.removeHost(host)],
     [

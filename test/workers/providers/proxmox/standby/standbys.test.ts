@@ -348,6 +348,17 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     expect([yard.vms(), yard.isos(), await yard.violations()]).toEqual([[], [], []]);
   });
 
+  test('a bake that is under way holds them up, unless its host is away', async () => {
+    const yard = await startYard(optionsFor({ hosts: 2 }));
+    const hold = yard.sim.holdTask(({ type, host }) => type === 'qmclone' && host === 'pve-2');
+    await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+    await hold.reached;
+    await expect.poll(async () => (await yard.list('Machine')).map(({ status }) => status.phase)).toContain('Baked');
+    expect(await warmOf(yard)).toEqual([]);
+    yard.sim.setHostOnline('pve-2', false);
+    expect(await standbys(yard)).toMatchObject([{ zone: 'pve-1', bake: expect.stringContaining('-bake-') }]);
+  });
+
   // The service stops before each write of a take-over in turn.
   test.each(['goes on', 'is deleted'])('a take-over that is cut short at any step %s', async (sequel) => {
     const { yard } = await yardWithStandby({ template: POOL });
