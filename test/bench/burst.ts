@@ -57,6 +57,7 @@ export function ourBurst(clone: Clone, { seeds, load, ...options }: BurstOptions
       halfMs: half - began,
       halfBoundMs: burstBoundMs(burst, VMS / 2),
       pollsPerSecond: pollsPerSecond(sim),
+      configPollsPerVm: sim.requests.filter(({ params }) => params.current).length / VMS,
     };
   });
 }

@@ -4,7 +4,7 @@ import { median, onStage, type Stage, USER_DATA } from './stage.ts';
 
 /** The most that a launch can need: a seed to upload, and a disk to grow. */
 const spec = { userData: USER_DATA, resources: { cpu: 4, disk: '50Gi' } };
-const isPoll = ({ route }: { route: string }) => route.includes('/tasks');
+const isPoll = ({ route, params }) => route.includes('/tasks') || params.current;
 
 async function launchOne({ sim, request }: Stage, name: string) {
   const calls = sim.requests.length;

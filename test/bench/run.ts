@@ -52,6 +52,7 @@ const sections = {
       burstToBound: worst(({ ms, boundMs }) => ms / boundMs),
       halfBurstToBound: worst(({ halfMs, halfBoundMs }) => halfMs / halfBoundMs),
       burstPollsPerSecond: worst(({ pollsPerSecond }) => pollsPerSecond),
+      burstConfigPollsPerVm: worst(({ configPollsPerVm }) => configPollsPerVm),
       burst,
     };
   },

@@ -23,7 +23,7 @@ describeStores((ground, store) => {
     const count: Count = (kind, hits = 1) => {
       struck[kind] = (struck[kind] ?? 0) + hits;
     };
-    const nextUpset = deck(Object.entries(upsetsOf(rig, ground(), chance)), chance);
+    const nextUpset = deck(Object.values(upsetsOf(rig, ground(), chance)), chance);
     const stock = sim.vms().filter(({ template, config }) => template && config.name === 'ubuntu-24.04');
     const machines = () => rig.items('machines');
 
@@ -45,18 +45,28 @@ describeStores((ground, store) => {
       expect(status).toBe(200);
     }
 
-    /** The Machines that are wanted, each with the last change to its VM's power or existence once it was Ready. */
-    const wanted = new Map<string, object | undefined>();
-    const lastPowerChange = (vmid: number) =>
-      sim.changes.findLast(
-        (change) => change.vmid === vmid && !change.volid && ['start', 'stop', 'destroy'].includes(change.action),
-      );
-    const origins = { standby: 0, bake: 0 };
+    const wanted = new Set<string>();
+    /** How long the history was when each Machine was released. */
+    const releasedAt = new Map<string, number>();
+
+    /** The VMs that were stopped or destroyed after their node had joined. */
+    function endedNodes() {
+      const [names, joined] = [new Map<number, string>(), new Set<number>()];
+      return rig.recorder.history().flatMap(({ type, vmid, machine }, index) => {
+        if (type === 'drives') names.set(vmid, machine);
+        if (type === 'join') joined.add(vmid);
+        if ((type !== 'stop' && type !== 'destroy') || !joined.delete(vmid)) return [];
+        return { vmid, name: names.get(vmid), wasReleased: index >= releasedAt.get(names.get(vmid)) };
+      });
+    }
+    const casualties = () => endedNodes().filter(({ wasReleased }) => !wasReleased);
+
+    const origins = { standby: new Set(), bake: new Set() };
 
     async function request(name: string) {
       await sleep(chance.below(3000));
       const spec = { cluster: 'test', ...chance.pick([{}, {}, { resources: { cpu: 1, memory: '1Gi' } }]) };
-      wanted.set(name, undefined);
+      wanted.add(name);
       expect((await rig.insist('PUT', `/v1/machines/${name}`, machineManifest(name, spec))).status).toBeLessThan(300);
       if (chance.below(5) === 0) await release(name);
     }
@@ -64,15 +74,14 @@ describeStores((ground, store) => {
     async function release(name: string) {
       await sleep(chance.below(2000));
       wanted.delete(name);
+      releasedAt.set(name, rig.recorder.history().length);
       await rig.insist('DELETE', `/v1/machines/${name}`);
     }
 
     async function upsets() {
       for (let done = 0; done < 4; done++) {
         await sleep(200 + chance.below(800));
-        const [kind, upset] = nextUpset();
-        await upset();
-        count(kind);
+        await nextUpset()();
       }
     }
 
@@ -85,11 +94,8 @@ describeStores((ground, store) => {
         if (status.reason === 'LaunchFailed' && /injected|unexpected status/.test(status.message))
           await rig.call('POST', `/v1/machines/${name}/retry`);
         if (!wanted.has(name) || status.phase !== 'Ready') left.push(`${name} is ${status.phase}: ${status.message}`);
-        else if (!wanted.get(name)) {
-          wanted.set(name, lastPowerChange(status.vmid));
-          origins.bake += Number(Boolean(status.bake));
-          origins.standby += Number(status.conditions.some(({ reason }) => reason === 'TakenOver'));
-        }
+        if (status.bake) origins.bake.add(name);
+        if (status.conditions?.some(({ reason }) => reason === 'TakenOver')) origins.standby.add(name);
       }
       return left;
     }
@@ -108,18 +114,15 @@ describeStores((ground, store) => {
       const broken = async () => violations({ sim, machines: await machines(), kube: ground().cluster.client });
       await expect.poll(broken, PATIENCE).toEqual([]);
       const byUsers = (await machines()).filter(({ metadata }) => !metadata.owner);
-      expect(byUsers.map(({ metadata }) => metadata.name)).toEqual([...wanted.keys()].sort());
-      for (const { metadata, status } of byUsers) {
-        expect(wanted.get(metadata.name), metadata.name).toMatchObject({ action: 'start' });
-        expect(lastPowerChange(status.vmid), metadata.name).toBe(wanted.get(metadata.name));
-      }
+      expect(byUsers.map(({ metadata }) => metadata.name)).toEqual([...wanted].sort());
+      expect(casualties()).toEqual([]);
     }
 
     await applyClass();
     await settle();
     for (let round = 0; round < ROUNDS; round++) {
       const calm = setTraps(rig, chance, count, { limit: 2, quota: 120 });
-      const leaving = chance.shuffled([...wanted.keys()]).slice(1);
+      const leaving = chance.shuffled([...wanted]).slice(1);
       // An edit of a template outdates its bake, and the standbys that were made from that.
       const edit = sleep(1000 + chance.below(4000)).then(() => {
         for (const { vmid } of chance.shuffled(stock).slice(1)) sim.updateVm(vmid, { description: `round ${round}` });
@@ -133,7 +136,7 @@ describeStores((ground, store) => {
       await settle();
     }
 
-    await Promise.all([...wanted.keys()].map(release));
+    await Promise.all([...wanted].map(release));
     await rig.insist('DELETE', '/v1/proxmoxnodeclasses/default');
     await expect.poll(machines, PATIENCE).toEqual([]);
     const ours = () => [...sim.vms(), ...sim.volumes()].filter(({ createdBy }) => createdBy === sim.tokenId);
@@ -141,7 +144,12 @@ describeStores((ground, store) => {
     expect(await violations({ sim, machines: [], kube: ground().cluster.client })).toEqual([]);
     rig.checkLogsForSecrets();
     expect(Object.values(struck).reduce((sum, hits) => sum + hits, 0)).toBeGreaterThan(20 * ROUNDS);
-    expect(origins.standby).toBeGreaterThan(0);
-    console.log(`${store}, seed ${seed}:`, JSON.stringify({ struck, origins }));
+    expect(casualties()).toEqual([]);
+    expect(endedNodes().length).toBeGreaterThan(2 * ROUNDS);
+    expect(Math.min(origins.standby.size, origins.bake.size)).toBeGreaterThan(0);
+    console.log(
+      `${store}, seed ${seed}:`,
+      JSON.stringify({ struck, standbys: origins.standby.size, bakes: origins.bake.size }),
+    );
   });
 });
