@@ -74,7 +74,7 @@ export async function commit<K extends Kind>(
     alongside = await withHistory(ports, was, notes, extras);
   }
   const written = await ports.store.put({ ...row, uniqueNames: uniqueNamesOf(row) }, alongside);
-  // Nobody waits for the Queue, as a wake that fails is made up for.
+  // The caller need not wait for the Queue: if the wake is lost, the next sweep wakes the key.
   void wake(ports, whomToWake(before, written));
   return written;
 }

@@ -1,6 +1,7 @@
 // The join method and Kubernetes version that Machines want, for whatever prepares an instance ahead of them.
 
 import pTimeout from 'p-timeout';
+import { classOptions } from '../events/class-options.ts';
 import { compareVersions, skewFault } from '../events/kubernetes-version.ts';
 import type { MachineSpec } from '../events/machine.ts';
 import { effectiveJoin, type JoinFields, type JoinMode, joinInStore } from '../shared/join.ts';
@@ -90,13 +91,17 @@ async function wishOf(deps: ClusterDeps, wisher: Wisher): Promise<WantedSoftware
   return { join: software.join, version, isAhead, forControlPlane: Boolean(wisher.isControlPlane) };
 }
 
-export interface ClassSoftware {
-  /** What the class's Machines, pools, NodePools and Clusters want, or `possible` if it has none. The newest is first. */
+interface Wishes {
+  /** The newest is first. */
   wanted: WantedSoftware[];
-  /** What a plain Machine of the class would want in each cluster. */
-  possible: WantedSoftware[];
   /** The clusters that could not be asked, and for which `wanted` may therefore lack something. */
   unasked: string[];
+}
+
+/** What a class's Machines, pools, NodePools and Clusters want, or `possible` if it has none. */
+export interface ClassSoftware extends Wishes {
+  /** What a plain Machine of the class would want in each cluster. */
+  possible: Wishes;
 }
 
 /** One slow cluster must not hold up a class. Its answer is there for the next question. */
@@ -104,7 +109,7 @@ const PATIENCE = { milliseconds: 2000 };
 
 /** The join methods and Kubernetes versions that a class's Machines want. */
 export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['classRef']): Promise<ClassSoftware> {
-  async function distinct(wishers: Wisher[]): Promise<Omit<ClassSoftware, 'possible'>> {
+  async function distinct(wishers: Wisher[]): Promise<Wishes> {
     const unasked = new Set<string>();
     const keyOf = ({ cluster, join, kubernetesVersion, userData, isControlPlane }: Wisher): string =>
       [cluster, join, kubernetesVersion, Boolean(userData), isControlPlane].join();
@@ -131,7 +136,12 @@ export async function softwareOfClass(deps: ClusterDeps, classRef: Fields['class
     distinct(users),
     distinct(clusters.map((cluster) => ({ classRef, cluster }))),
   ]);
-  return { ...(users.length > 0 ? used : possible), possible: possible.wanted };
+  const { warm, warmState } = classOptions(
+    (await deps.store.get(classRef.kind, classRef.name))?.resource.metadata.annotations,
+  );
+  // Standbys serve only Machines that join, so the class prepares for those although none of its present ones does.
+  const awaitsJoins = warm > 0 && warmState === 'running' && used.wanted.length + used.unasked.length === 0;
+  return { ...(users.length === 0 || awaitsJoins ? possible : used), possible };
 }
 
 /**

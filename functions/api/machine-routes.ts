@@ -59,7 +59,7 @@ async function act(c: RouteContext, deps: ApiDeps, action: MachineAction): Promi
 /** What only Machines have: creation under a generated name, and actions. */
 export function machineRoutes(deps: ApiDeps): Route[] {
   const { resource } = schemasOf('Machine');
-  // It takes tens of milliseconds, for which all requests of the first burst would wait.
+  // Compiling the schema takes tens of milliseconds, for which every request of the first burst would wait.
   compiledOnce(kinds.Machine.manifest);
   const creation: Route = {
     method: 'POST',

@@ -15,7 +15,7 @@ const WAKES_IN_FLIGHT = 100;
 const WAKES_PER_BATCH = 50;
 /** For up to this many wakes at once, even a process without workers makes a job for each. */
 const FEW_WAKES = 3;
-/** After more than that, further wakes are collected for this long. */
+/** After such a process has handed over a burst, it collects further wakes for this long. */
 const BURST_GAP_MS = 10;
 
 interface RedisQueueOptions {

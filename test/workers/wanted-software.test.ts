@@ -24,14 +24,14 @@ test("user-data in the Secret of a cluster's class does the joining, unless the 
 });
 
 /** What a class's Machines want, of which each has these fields. The cluster `prod` has 1.34.3, and `dead` is silent. */
-function softwareOfMachines(machines) {
+function softwareOfMachines(machines, annotations?) {
   const classRef = { kind: 'ProxmoxNodeClass', name: 'default' };
   const rows = machines.map(({ failure, ...spec }) => ({
     resource: { metadata: {}, spec: { classRef, cluster: 'prod', ...spec } },
     private: { failure },
   }));
   const store = {
-    get: async () => undefined,
+    get: async (kind) => (kind === classRef.kind ? { resource: { metadata: { annotations }, spec: {} } } : undefined),
     names: async () => [],
     view: async (kind) => (kind === 'Machine' ? rows : []),
   };
@@ -58,4 +58,11 @@ test.each([
 ])('warm VMs get %s', async (_, machines, present, version) => {
   const chosen = softwareForWarm(await softwareOfMachines(machines), present && { join: 'kubeadm', version: present });
   expect(chosen).toMatchObject({ join: 'kubeadm', version });
+});
+
+test('a class with standbys prepares for each cluster while no Machine of it joins one, and names a silent one', async () => {
+  const ofClusters = { wanted: [{ version: '1.34.3' }], unasked: ['dead'] };
+  const standbys = { 'nodeyard.dev/warm': '1', 'nodeyard.dev/warm-state': 'running' };
+  expect(await softwareOfMachines([{ join: 'none' }], standbys)).toMatchObject(ofClusters);
+  expect(await softwareOfMachines([{ join: 'none' }])).toMatchObject({ wanted: [], unasked: [], possible: ofClusters });
 });

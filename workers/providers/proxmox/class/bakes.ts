@@ -22,13 +22,13 @@ import type { ProxmoxDeps } from '../deps.ts';
 import { bakeDiskGiB, bakesFor, baseOf, isCopyOf, newestFirst, standsFor } from './bake-choice.ts';
 import { type BakeNeed, showBakes } from './bake-status.ts';
 import {
+  type BackOff,
+  backOffOf,
   hasFailed,
   hasLostHost,
-  NO_SETBACK,
+  NO_BACK_OFF,
   ownMachine,
   remove,
-  type Setback,
-  setbackOf,
   stageTime,
 } from './own-machines.ts';
 import type { Zone } from './resolve-class.ts';
@@ -41,7 +41,7 @@ const MAX_VERSIONS = 4;
 const FIRST_PAUSE_AGES = 12;
 const LONGEST_PAUSE_MS = 6 * 3_600_000;
 
-interface Keeping {
+interface ClassContext {
   deps: ProxmoxDeps;
   nodeClass: ProxmoxNodeClass;
   zones: Zone[];
@@ -60,11 +60,11 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
   const cordons = new Map(
     (await deps.store.list('Cordon')).map(({ resource }) => [resource.metadata.name, resource.data]),
   );
-  const keeping = { deps, nodeClass, zones, cordons };
+  const context = { deps, nodeClass, zones, cordons };
   const owned = await findIn(deps.store, machinesByOwner, metadata.uid);
   const live = owned.filter(({ resource }) => isBake(resource) && !resource.metadata.deletionTimestamp);
   const usable: MachineRow[] = [];
-  for (const bake of live) if (!(await isOutdated(keeping, bake))) usable.push(bake);
+  for (const bake of live) if (!(await isOutdated(context, bake))) usable.push(bake);
 
   const wanted = software.wanted.filter(({ join }) => join === 'kubeadm').slice(0, MAX_VERSIONS);
   const needs: BakeNeed[] = [];
@@ -76,14 +76,14 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
           isSameSoftware(bake.private.bake?.software, want) && served.some((zone) => standsFor(bake, zone, nodeClass)),
       );
       for (const bake of rivals) judged.add(bake);
-      needs.push(await meetNeed(keeping, want, served, rivals));
+      needs.push(await meetNeed(context, want, served, rivals));
     }
   }
   const kept = [
     ...needs.flatMap(({ bake, standIn }) => [bake, standIn].flatMap((each) => each ?? [])),
     ...usable.filter((bake) => !judged.has(bake) && mayBeWanted(bake, usable, software)),
   ];
-  const stale = owned.filter((row) => isWarm(row.resource) && isOnOtherImage(keeping, row, kept, software));
+  const stale = owned.filter((row) => isWarm(row.resource) && isOnOtherImage(context, row, kept, software));
   for (const row of [...live.filter((bake) => !kept.includes(bake)), ...stale]) await remove(deps, row);
 
   const unbaked = software.wanted.filter(
@@ -119,12 +119,12 @@ const imagesOf = ({ install }: ProxmoxDeps): string => [install.sandboxImage, in
 
 /** Picks the bake for one version and one copy of the template, and begins one if that is due. */
 async function meetNeed(
-  keeping: Keeping,
+  context: ClassContext,
   want: WantedSoftware,
   served: [Zone, ...Zone[]],
   rivals: MachineRow[],
 ): Promise<BakeNeed> {
-  const { deps, cordons } = keeping;
+  const { deps, cordons } = context;
   const rank = (row: MachineRow): number => (isBaked(row.resource) ? 0 : hasFailed(row) ? 2 : 1);
   const ranked = rivals.toSorted((a, b) => rank(a) - rank(b) || newestFirst(a, b));
   const bake = ranked.find(
@@ -135,21 +135,21 @@ async function meetNeed(
   const standIn = ranked.find(({ resource }) => isBaked(resource));
   const need = { version: want.version, zones: served, bake, standIn };
   if (bake && !hasFailed(bake)) return need;
-  const { failures, retryAt } = bake ? bakeSetback(keeping, bake) : NO_SETBACK;
+  const { failures, retryAt } = bake ? bakeBackOff(context, bake) : NO_BACK_OFF;
   if (retryAt || served.every(({ region, host }) => cordons.has(`${region}/${host}`))) return { ...need, retryAt };
-  return { ...need, bake: await beginBake(keeping, want, served, failures) };
+  return { ...need, bake: await beginBake(context, want, served, failures) };
 }
 
 /** A bake that was done, and has failed since, is made again at once. */
-function bakeSetback({ deps, nodeClass }: Keeping, bake: MachineRow): Setback {
+function bakeBackOff({ deps, nodeClass }: ClassContext, bake: MachineRow): BackOff {
   const { bakeOrder } = bake.private;
-  if (!bakeOrder || stageTime(bake, 'baked')) return NO_SETBACK;
+  if (!bakeOrder || stageTime(bake, 'baked')) return NO_BACK_OFF;
   const firstMs = deps.proxmox.inventoryAge * FIRST_PAUSE_AGES;
-  return setbackOf(deps, nodeClass, bake, { ...bakeOrder, firstMs, longestMs: LONGEST_PAUSE_MS });
+  return backOffOf(deps, nodeClass, bake, { ...bakeOrder, firstMs, longestMs: LONGEST_PAUSE_MS });
 }
 
 function beginBake(
-  { deps, nodeClass }: Keeping,
+  { deps, nodeClass }: ClassContext,
   { join, version, forControlPlane }: WantedSoftware,
   served: [Zone, ...Zone[]],
   failures: number,
@@ -175,7 +175,7 @@ function beginBake(
 }
 
 /** Whether a bake is seen to be of no more use. A host or a template that cannot be read shows nothing. */
-async function isOutdated({ deps, nodeClass, zones, cordons }: Keeping, bake: MachineRow): Promise<boolean> {
+async function isOutdated({ deps, nodeClass, zones, cordons }: ClassContext, bake: MachineRow): Promise<boolean> {
   const { resource } = bake;
   const [base, vm] = [baseOf(bake), bake.private.launch?.vm];
   if (!base || (nodeClass.spec.region ?? base.region) !== base.region) return true;
@@ -202,14 +202,14 @@ const versionOf = (bake: MachineRow): string => bake.private.bake?.software.vers
 function mayBeWanted(bake: MachineRow, all: MachineRow[], { wanted, possible, unasked }: ClassSoftware): boolean {
   const software = bake.private.bake?.software;
   const newer = new Set(all.map(versionOf).filter((version) => compareVersions(version, versionOf(bake)) > 0));
-  if (unasked.length > 0 && newer.size < MAX_VERSIONS) return true;
+  if (unasked.length + possible.unasked.length > 0 && newer.size < MAX_VERSIONS) return true;
   if (wanted.some((each) => isSameSoftware(each, software))) return true;
-  return !hasFailed(bake) && possible.some((each) => isSameSoftware(each, software));
+  return !hasFailed(bake) && possible.wanted.some((each) => isSameSoftware(each, software));
 }
 
 /** Whether a warm VM would be cloned from something else now. One that had the chance of the bake is not made again. */
 function isOnOtherImage(
-  { nodeClass, zones }: Keeping,
+  { nodeClass, zones }: ClassContext,
   { resource, private: { launch, takenBy, wantsBake, standby } }: MachineRow,
   kept: MachineRow[],
   ofClass: ClassSoftware,

@@ -56,26 +56,26 @@ export const hasFailed = ({ resource }: MachineRow): boolean => resource.status.
 export const stageTime = ({ resource }: MachineRow, wanted: Stage): string | undefined =>
   resource.status.timeline?.findLast(({ stage }) => stage === wanted)?.at;
 
-export interface Setback {
+export interface BackOff {
   /** How many have failed in a row, this one included. */
   failures: number;
   /** When the next may be made, unless it may be now. */
   retryAt?: number;
 }
 
-export const NO_SETBACK: Setback = { failures: 0 };
+export const NO_BACK_OFF: BackOff = { failures: 0 };
 
 /**
  * One that has failed keeps its place, with its cause and its logs, so that its class does not hammer the storage. The
  * pause doubles with each failure in a row, and a change of the class ends it.
  */
-export function setbackOf(
+export function backOffOf(
   deps: ProxmoxDeps,
   { metadata }: ProxmoxNodeClass,
   row: MachineRow,
   { failures, classGeneration, firstMs, longestMs }: Attempt & { firstMs: number; longestMs: number },
-): Setback {
-  if (classGeneration !== metadata.generation) return NO_SETBACK;
+): BackOff {
+  if (classGeneration !== metadata.generation) return NO_BACK_OFF;
   const pauseMs = doubled(firstMs, failures, longestMs);
   const retryAt = Date.parse(stageTime(row, 'failed') ?? '') + pauseMs;
   return { failures: failures + 1, ...(pauseLeftMs(retryAt, pauseMs, deps.now()) > 0 && { retryAt }) };

@@ -44,7 +44,7 @@ export async function planWarm(
     return { ...stopped, misfit: { reason: 'NoIsoStorage', message: 'a host has no storage that takes a seed ISO' } };
 
   const ofClass = await softwareOfClass(deps, spec.classRef);
-  const software = softwareForWarm(ofClass, present) ?? ofClass.possible[0];
+  const software = softwareForWarm(ofClass, present);
   const { sandboxImage } = deps.install;
   if (software?.join === 'kubeadm')
     return { spec, standby: { join: software.join, version: software.version, sandboxImage } };

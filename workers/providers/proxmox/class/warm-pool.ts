@@ -12,14 +12,14 @@ import { findIn, type Index, machinesByOwner, type Row } from '../../../../share
 import { isSameSoftware } from '../../../wanted-software.ts';
 import type { ProxmoxDeps } from '../deps.ts';
 import {
+  type BackOff,
+  backOffOf,
   hasFailed,
   hasLostHost,
   isAway,
-  NO_SETBACK,
+  NO_BACK_OFF,
   ownMachine,
   remove,
-  type Setback,
-  setbackOf,
   stageTime,
 } from './own-machines.ts';
 import type { ClassPlan, Zone } from './resolve-class.ts';
@@ -48,10 +48,10 @@ export function isLikeFreshClone({ source, class: was }: VmIntent, zone: Zone, {
   return isCurrent && fieldsWith(classChanges(was, spec), 'replace').length === 0;
 }
 
-interface Keeping extends Pick<ClassPlan, 'zones' | 'unread'> {
+interface ClassContext extends Pick<ClassPlan, 'zones' | 'unread'> {
   deps: ProxmoxDeps;
   nodeClass: ProxmoxNodeClass;
-  /** None while the class is being deleted. */
+  /** Undefined while the class is being deleted, or while it is not known what kind of warm VM it wants. */
   plan: WarmPlan | undefined;
   /** The zones that are not cordoned. */
   open: Zone[];
@@ -76,32 +76,36 @@ export async function keepWarm(
   const plan = deletionTimestamp ? undefined : await planWarm(deps, nodeClass, zones, present);
   const cordons = await deps.store.names('Cordon');
   const open = zones.filter(({ region, host }) => !cordons.includes(`${region}/${host}`));
-  const keeping = { deps, nodeClass, zones, unread, plan, open };
+  const context = { deps, nodeClass, zones, unread, plan, open };
   const usable: MachineRow[] = [];
-  for (const row of idle) if (!(await isOutdated(keeping, row))) usable.push(row);
+  for (const row of idle) if (!(await isOutdated(context, row))) usable.push(row);
   const isReady = ({ resource }: MachineRow): number => Number(resource.status.phase === 'Warm');
   usable.sort((a, b) => isReady(b) - isReady(a));
   // One on a host that is away stays, but another is made in its place.
-  const away = usable.filter((row) => isAway(row) || isCutOff(keeping, row)).slice(0, wanted);
+  const away = usable.filter((row) => isAway(row) || isCutOff(context, row)).slice(0, wanted);
   const kept = usable.filter((row) => !away.includes(row)).slice(0, wanted);
 
   const surplus = (deletion?.force ? all : idle).filter((row) => !kept.includes(row) && !away.includes(row));
   for (const row of surplus) await remove(deps, row, deletion?.force);
   if (plan) await showStandbys(deps, nodeClass, plan, kept);
   if (open.length > 0 && kept.length < wanted) {
-    if (!plan || owned.some((row) => isBaking(row, plan, zones)) || (await isMachineJoining(deps, nodeClass)))
+    if (!plan || owned.some((row) => isWorthWaitingFor(row, plan, zones)) || (await isMachineJoining(deps, nodeClass)))
       return { count: all.length, next: again(deps.proxmox.inventoryAge, 'it is not yet time for another standby') };
-    const failures = Math.max(0, ...idle.map((row) => warmSetback(keeping, row).failures));
-    for (let count = kept.length; count < wanted; count++) await beginWarm(keeping, plan, failures);
+    const failures = Math.max(0, ...idle.map((row) => warmBackOff(context, row).failures));
+    for (let count = kept.length; count < wanted; count++) await beginWarm(context, plan, failures);
   }
   const pauses = kept
     .filter(hasFailed)
-    .map((row) => Math.max(0, (warmSetback(keeping, row).retryAt ?? 0) - deps.now()));
+    .map((row) => Math.max(0, (warmBackOff(context, row).retryAt ?? 0) - deps.now()));
   const next = pauses.length > 0 ? again(Math.min(...pauses), 'a warm VM could not be made') : undefined;
   return { count: all.length, next };
 }
 
-async function beginWarm({ deps, nodeClass }: Keeping, { spec, standby }: WarmPlan, failures: number): Promise<void> {
+async function beginWarm(
+  { deps, nodeClass }: ClassContext,
+  { spec, standby }: WarmPlan,
+  failures: number,
+): Promise<void> {
   await commit<'Machine'>(deps, undefined, {
     resource: ownMachine(deps, nodeClass, { purpose: 'warm', spec }),
     private: { standby, warmOrder: { failures, classGeneration: nodeClass.metadata.generation } },
@@ -109,11 +113,11 @@ async function beginWarm({ deps, nodeClass }: Keeping, { spec, standby }: WarmPl
 }
 
 /** Whether a warm VM is seen to be of no more use. While the class has nowhere to launch, it keeps what it has. */
-async function isOutdated(keeping: Keeping, row: MachineRow): Promise<boolean> {
-  const { deps, nodeClass, zones, unread, plan, open } = keeping;
+async function isOutdated(context: ClassContext, row: MachineRow): Promise<boolean> {
+  const { deps, nodeClass, zones, unread, plan, open } = context;
   const { resource, private: state } = row;
   if (plan && !isAsPlanned({ spec: resource.spec, standby: state.standby }, plan)) return true;
-  if (holds(resource.status, 'Drifted') || (hasFailed(row) && !warmSetback(keeping, row).retryAt)) return true;
+  if (holds(resource.status, 'Drifted') || (hasFailed(row) && !warmBackOff(context, row).retryAt)) return true;
   const vm = state.launch?.vm;
   if (!vm) return false;
   if (await hasLostHost(deps, row)) return true;
@@ -123,16 +127,16 @@ async function isOutdated(keeping: Keeping, row: MachineRow): Promise<boolean> {
 }
 
 /** Whether its launch waits for a host that cannot be read. */
-function isCutOff({ unread }: Keeping, { resource: { status } }: MachineRow): boolean {
+function isCutOff({ unread }: ClassContext, { resource: { status } }: MachineRow): boolean {
   return status.reason === 'Unreachable' && unread.includes(`${status.region}/${status.zone}`);
 }
 
 /** One that had come up before it failed begins a new series of failures. */
-function warmSetback({ deps, nodeClass }: Keeping, row: MachineRow): Setback {
-  if (!hasFailed(row)) return NO_SETBACK;
+function warmBackOff({ deps, nodeClass }: ClassContext, row: MachineRow): BackOff {
+  if (!hasFailed(row)) return NO_BACK_OFF;
   const { failures = 0, classGeneration = nodeClass.metadata.generation } = row.private.warmOrder ?? {};
   const attempt = { failures: stageTime(row, 'warm') ? 0 : failures, classGeneration };
-  return setbackOf(deps, nodeClass, row, { ...attempt, ...PAUSE_AFTER_FAILURE });
+  return backOffOf(deps, nodeClass, row, { ...attempt, ...PAUSE_AFTER_FAILURE });
 }
 
 /** A stopped clone has no size yet. */
@@ -143,16 +147,19 @@ function isAsPlanned({ spec, standby }: WarmPlan, plan: WarmPlan): boolean {
   return isSameSize && isSameSoftware(standby, plan.standby) && standby.sandboxImage === plan.standby.sandboxImage;
 }
 
-/** A standby that was made now, in one of `zones`, would be replaced as soon as this bake is done. */
-function isBaking({ resource: { spec, status }, private: { bake } }: MachineRow, { standby }: WarmPlan, zones: Zone[]) {
-  const hosts = status.zone ? [status.zone] : (spec.allowedZones ?? []);
-  return (
-    Boolean(bake) &&
-    !isUnseen(status) &&
-    zones.some(({ region, host }) => region === spec.region && hosts.includes(host)) &&
-    isSameSoftware(bake?.software, standby) &&
-    ['Pending', 'Launching', 'Baking'].includes(status.phase ?? '')
-  );
+/**
+ * Whether new standbys wait for this bake, which would outdate them. So that one host cannot hold up the others for
+ * long, they wait only for its first attempt, and not while it lacks a place or its host is away.
+ */
+function isWorthWaitingFor(
+  { resource: { status }, private: state }: MachineRow,
+  plan: WarmPlan,
+  zones: Zone[],
+): boolean {
+  if (!state.bake || !isSameSoftware(state.bake.software, plan.standby) || state.bakeOrder?.failures) return false;
+  if (!state.launch) return status.phase === 'Pending' && (status.reason ?? 'Queued') === 'Queued';
+  const isInZone = zones.some(({ region, host }) => region === status.region && host === status.zone);
+  return isInZone && !isUnseen(status) && ['Pending', 'Launching', 'Baking'].includes(status.phase ?? '');
 }
 
 /** To clone and boot the next standby would slow down the Machine that has just taken one. */

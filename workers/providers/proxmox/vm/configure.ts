@@ -7,8 +7,9 @@ import { bootDisk, difference, isCloudInitDrive, type Options, type VmConfig, vm
 import { ourConfig } from './locate.ts';
 import { finish, type LaunchWork, vmApi, vmPath } from './vm-work.ts';
 
-/** How often a stopped VM's config is read for the result of a task, and how many reads go into a `taskPollInterval`. */
-const CONFIG_READS = { most: 6, perInterval: 3 };
+/** After this many reads of the config, the task's own outcome is waited for. */
+const MAX_CONFIG_READS = 6;
+const READS_PER_POLL_INTERVAL = 3;
 
 /** Proxmox adds its size to a disc that is put into a drive. */
 const withoutSizes = (config: VmConfig): VmConfig =>
@@ -16,13 +17,13 @@ const withoutSizes = (config: VmConfig): VmConfig =>
 
 /**
  * Whether a stopped VM comes to have these options soon. Proxmox applies them in its task's last write, so the launch
- * need not wait for the next reading of the host's tasks, which also costs the host five times as much as this read.
+ * need not wait for the next reading of the host's tasks. A read of a config takes the host only 2 to 3 ms.
  */
 async function soonHas(work: LaunchWork, options: Options): Promise<boolean> {
   // A new cloud-init drive is filled after that write.
   if (Object.values(options).some((volid = '') => isCloudInitDrive({ volid }))) return false;
-  for (let reads = 0; reads < CONFIG_READS.most; reads++) {
-    await sleep(work.deps.proxmox.taskPollInterval / CONFIG_READS.perInterval, undefined, { signal: work.stop });
+  for (let reads = 0; reads < MAX_CONFIG_READS; reads++) {
+    await sleep(work.deps.proxmox.taskPollInterval / READS_PER_POLL_INTERVAL, undefined, { signal: work.stop });
     const current = await vmApi(work)
       .config.$get({ current: true })
       .catch(() => undefined);

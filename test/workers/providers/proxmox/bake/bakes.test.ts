@@ -175,6 +175,20 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     silence.mockRestore();
   });
 
+  test('a bake stays while its cluster is silent, although no Machine of the class joins that', async () => {
+    await (await classOn(['pve-1']))(BAKE);
+    const [{ metadata }] = await bakesIn('Baked');
+    await yard.launch('loner');
+    await classShows('NothingToBake');
+    const silence = vi
+      .spyOn(yard.service().worker.clusters.get('test'), 'joinDetails')
+      .mockRejectedValue(new Error('no answer'));
+    onTestFinished(() => silence.mockRestore());
+    await expect.poll(() => yard.sweep().then(() => silence.mock.calls.length)).toBeGreaterThan(3);
+    silence.mockRestore();
+    expect((await bakes()).map((bake) => bake.metadata)).toEqual([metadata]);
+  });
+
   test('one bake on shared storage serves every host, and outlasts its class for a linked clone', async () => {
     await (await classOn(['pve-1'], { storage: 'ceph' }))({ ...BAKE, ...LINKED });
     const [{ metadata, status }] = await bakesIn('Baked');

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { GiB } from '../../../../../events/quantity.ts';
 import { readIso } from '../../../../../sandbox/guest/iso-reader.ts';
@@ -354,9 +355,27 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
     await hold.reached;
     await expect.poll(async () => (await yard.list('Machine')).map(({ status }) => status.phase)).toContain('Baked');
+    await yard.until('ProxmoxNodeClass', 'default', withCondition({ message: expect.stringContaining('is template') }));
+    await sleep(1000);
     expect(await warmOf(yard)).toEqual([]);
     yard.sim.setHostOnline('pve-2', false);
     expect(await standbys(yard)).toMatchObject([{ zone: 'pve-1', bake: expect.stringContaining('-bake-') }]);
+  });
+
+  test('a bake that has no room on its host does not hold them up', async () => {
+    const options = optionsFor({ hosts: 2 });
+    options.simulator.hosts[1].memory = 2 * GiB;
+    const yard = await startYard(options);
+    await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+    expect(await standbys(yard)).toMatchObject([{ zone: 'pve-1', bake: expect.stringContaining('-bake-') }]);
+    expect((await yard.list('Machine')).map(({ status }) => status.reason)).toContain('NoCapacity');
+  });
+
+  test('they come from a bake although no Machine of the class joins a cluster yet', async () => {
+    const yard = await startYard(optionsFor());
+    await yard.launch('loner');
+    await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+    await expect.poll(() => warmOf(yard)).toMatchObject([{ status: { phase: 'Warm', bake: expect.any(String) } }]);
   });
 
   // The service stops before each write of a take-over in turn.
