@@ -85,6 +85,8 @@ describe('a region that hangs', () => {
     const { yard, far, near } = await twoRegions();
     const hang = far.holdRequest(/./, ALWAYS);
     await hang.reached;
+    // Until what was read before has expired, placement does not notice.
+    await sleep(500);
     await yard.apply(machineManifest('there', { region: 'far' }), classManifest('new'));
     expect((await yard.launch('anywhere')).status.region).toBe(near);
     await yard.until('Machine', 'there', showing({ phase: 'Pending', reason: 'Unreachable' }, /"far"/));

@@ -324,7 +324,9 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     const before = structuredClone(yard.sim.vm(vmid).config);
     await yard.apply(standbyClass({}, { tags: ['new'] }));
     await yard.sweep();
-    await yard.until('Machine', standby.name, showing({ phase: 'Failed', reason: 'InstanceGone' }));
+    // The change of its class ends the pause after its failure.
+    await yard.gone('Machine', standby.name);
+    expect(await historyOf(yard, standby.name)).toContainEqual(expect.objectContaining({ type: 'Failed' }));
     expect(yard.sim.vm(vmid)).toMatchObject({ running: true, config: before });
   });
 
