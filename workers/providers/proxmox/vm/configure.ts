@@ -1,7 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { GiB } from '../../../../events/quantity.ts';
+import { sameIdentity } from '../../../../shared/identity.ts';
 import type { Progress } from '../../run.ts';
 import { isProxmoxError } from '../client/errors.ts';
+import { markerOf } from '../marker.ts';
 import { refusedTagIn, sparingTags } from '../tags.ts';
 import { bootDisk, difference, isCloudInitDrive, type Options, type VmConfig, vmConfig } from '../vm-config.ts';
 import { ourConfig } from './locate.ts';
@@ -16,53 +18,66 @@ const withoutSizes = (config: VmConfig): VmConfig =>
   Object.fromEntries(Object.entries(config).map(([key, value]) => [key, value?.replace(/,size=[^,]*/, '')]));
 
 /**
- * Whether a stopped VM comes to have these options soon. Proxmox applies them in its task's last write, so the launch
+ * A stopped VM's config, if it soon has these options. Proxmox applies them in its task's last write, so the launch
  * need not wait for the next reading of the host's tasks. A read of a config takes the host only 2 to 3 ms.
  */
-async function soonHas(work: LaunchWork, options: Options): Promise<boolean> {
+async function configWith(work: LaunchWork, options: Options): Promise<VmConfig | undefined> {
   // A new cloud-init drive is filled after that write.
-  if (Object.values(options).some((volid = '') => isCloudInitDrive({ volid }))) return false;
+  if (Object.values(options).some((volid = '') => isCloudInitDrive({ volid }))) return undefined;
   for (let reads = 0; reads < MAX_CONFIG_READS; reads++) {
     await sleep(work.deps.proxmox.taskPollInterval / READS_PER_POLL_INTERVAL, undefined, { signal: work.stop });
     const current = await vmApi(work)
       .config.$get({ current: true })
       .catch(() => undefined);
-    if (!current) return false;
-    if (!difference(withoutSizes(vmConfig.parse(current)), options)) return true;
+    if (!current) return undefined;
+    const config = vmConfig.parse(current);
+    const isOurs = sameIdentity(markerOf(config.description, work.vm.vmid), work.identity);
+    if (isOurs && !difference(withoutSizes(config), options)) return config;
   }
-  return false;
+  return undefined;
 }
 
-/** Sets options on our VM. The digest makes Proxmox refuse if the VM is no longer the one that was checked. */
+/**
+ * Sets options on our VM. The digest makes Proxmox refuse if the VM is no longer the one that was checked. Gives the
+ * new config, if that has been read.
+ */
 export async function configure(
   work: LaunchWork,
   wanted: (config: VmConfig) => Options | Promise<Options>,
   { progress, isStopped }: { progress?: Progress; isStopped?: boolean } = {},
-): Promise<void> {
+): Promise<VmConfig | undefined> {
   const config = await ourConfig(work);
   const options = sparingTags(config, await wanted(config), work.vm.refusedTags);
   const params = difference(config, options);
-  if (!params) return;
+  if (!params) return config;
   await work.intend({}, progress);
   try {
     // A task, since a synchronous call that waits for a lock holds one of the host's three API workers.
     const upid = await work.region.client.request('POST', `${vmPath(work)}/config`, params);
-    if (!isStopped || !(await soonHas(work, options))) await finish(work, upid);
+    const configured = isStopped ? await configWith(work, options) : undefined;
+    if (!configured) await finish(work, upid);
+    return configured;
   } catch (error) {
     // Most credentials cannot read the datacenter's tag policy, and a VM works without its tags.
     const { refusedTags = [] } = work.vm;
     const tag = refusedTagIn(error);
     if (!tag || refusedTags.includes(tag)) throw error;
     await work.save({ refusedTags: [...refusedTags, tag].sort() });
-    await configure(work, wanted, { progress, isStopped });
+    return configure(work, wanted, { progress, isStopped });
   }
 }
 
-export const growDisk = (work: LaunchWork, sizeGiB: number): Promise<void> => growDrive(work, bootDisk, sizeGiB);
+export const growDisk = (work: LaunchWork, sizeGiB: number, justRead?: VmConfig): Promise<void> =>
+  growDrive(work, bootDisk, sizeGiB, justRead);
 
 /** Grows a disk to an absolute size, which is safe to repeat. A larger disk stays as it is. */
-export async function growDrive(work: LaunchWork, find: typeof bootDisk, sizeGiB: number): Promise<void> {
-  const config = await ourConfig(work);
+export async function growDrive(
+  work: LaunchWork,
+  find: typeof bootDisk,
+  sizeGiB: number,
+  justRead?: VmConfig,
+): Promise<void> {
+  const config = justRead ?? (await ourConfig(work));
   const disk = find(config);
   if (!disk || disk.bytes >= sizeGiB * GiB) return;
   await work.intend();

@@ -1,4 +1,3 @@
-import { GiB } from '../../../../events/quantity.ts';
 import { doubled, jittered } from '../../../../shared/back-off.ts';
 import { sameIdentity } from '../../../../shared/identity.ts';
 import { joinOfClass } from '../../../../shared/join.ts';
@@ -137,17 +136,15 @@ async function cloneAndStart(work: LaunchWork, source: CloneSource): Promise<Pen
     reason: 'Configuring',
     message: `sizing and seeding VM ${vmid}`,
   } as const;
-  let mustGrow = false;
-  await configure(
+  const configured = await configure(
     work,
     async (config) => {
-      mustGrow = bootDiskBytes(work, config) < work.vm.diskGiB * GiB;
-      await reportConflicts(work, source, config);
+      await reportConflicts(work, source, withBootDisk(work, config));
       return launchOptions(config, run.launch, work.vm, Boolean(run.state.standby));
     },
     { progress, isStopped: true },
   );
-  if (mustGrow) await growDisk(work, work.vm.diskGiB);
+  await growDisk(work, work.vm.diskGiB, configured);
   for (const disk of run.launch.spec.disks ?? []) await ensureDisk(work, disk);
   if (run.launch.spec.disks?.length) await showDisks(work, await ourConfig(work));
   await applySecurityGroups(work, work.vm.class);
@@ -195,10 +192,9 @@ async function reportConflicts({ run, vm, deps }: LaunchWork, source: CloneSourc
   );
 }
 
-function bootDiskBytes({ vm }: LaunchWork, config: VmConfig): number {
-  const disk = bootDisk(config);
-  if (!disk) throw new Relaunch(`VM ${vm.vmid} has no boot disk`);
-  return disk.bytes;
+function withBootDisk({ vm }: LaunchWork, config: VmConfig): VmConfig {
+  if (!bootDisk(config)) throw new Relaunch(`VM ${vm.vmid} has no boot disk`);
+  return config;
 }
 
 const freeSlot = (work: LaunchWork): Promise<void> => work.save({ slot: undefined, wantsSlot: undefined });
