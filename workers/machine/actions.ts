@@ -38,7 +38,12 @@ export async function takeAction(run: MachineRun): Promise<void> {
   };
   if (action === 'reboot') {
     const isUp = launch?.startedAt && !launch.abandoned && !failure;
-    return isUp && (await beginReboot(run, begin)) ? undefined : run.save(dropAction);
+    const beginUnsettled = (draft: MachineDraft): void => {
+      begin(draft);
+      // The Machine caught up while it waited for its turn. Without its action, it would now seem to be done.
+      if (terms?.hasTurn && !terms.policy) draft.status.observedGeneration = draft.machine.metadata.generation - 1;
+    };
+    return isUp && (await beginReboot(run, beginUnsettled)) ? undefined : run.save(dropAction);
   }
   const resumes = action === 'retry' && launch && run.instance.isAdopted && !launch.removal;
   const message = action === 'retry' ? 'trying again' : 'replacing the instance';

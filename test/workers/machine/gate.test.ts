@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
+import { isSettled } from '../../../functions/api/wait.ts';
 import { passGateForLeftover } from '../../../workers/machine/gate.ts';
 import { instancesOf, launchPool, poolManifest, tasksOf, vmNamed } from '../../support/pools.ts';
 import { rewrite, rowOf } from '../../support/records.ts';
@@ -122,6 +123,17 @@ describe('requests for the members of a pool', () => {
     expect([code, stdout]).toEqual([0, expect.stringContaining('takes its turn within maxUnavailable of pool "p"')]);
     expect([tasksOf(yard, 'qmstart').length, fewest >= 4 - maxUnavailable]).toEqual([8, true]);
     expect(causes(yard)).toMatchObject(Array(4).fill({ type: 'Request', verb: action }));
+  });
+
+  test('to reboot never seem done between their turn and the restart', async () => {
+    const yard = await startYard();
+    await launchPool(yard, 'p', { replicas: 4 });
+    const { store } = yard.service().deps;
+    const writes = vi.spyOn(store, 'put');
+    await yard.cli(['reboot', ...names, '--wait']);
+    const rebooting = writes.mock.calls.map(([row]) => row).filter((row) => row.private.launch?.reboot);
+    expect(new Set(rebooting.map(({ resource }) => resource.metadata.name))).toEqual(new Set(names));
+    expect(rebooting.filter(({ resource }) => isSettled(resource, resource.metadata.generation))).toEqual([]);
   });
 
   test('say what they wait for, are dropped by protect, and pass with --now', async () => {
