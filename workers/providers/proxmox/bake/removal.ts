@@ -35,6 +35,11 @@ async function otherUser(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<
   }
 }
 
+/** Who needs a bake's template just now, in words. */
+export async function userOfBake(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<string | undefined> {
+  return (await machineUsing(deps, vm)) ?? otherUser(deps, vm, uid);
+}
+
 const RECHECK_AGES = 6;
 
 /** Linked clones may need a deleted bake for months, which is no removal that is stuck. */
@@ -43,7 +48,7 @@ export async function holdWhileCloned(deps: ProxmoxDeps, run: ProxmoxRun): Promi
   const vm = run.state.launch?.vm;
   if (!vm || run.status.phase !== 'Baked' || !deletionTimestamp || deletion?.force || deletion?.keepInstance)
     return undefined;
-  const user = (await machineUsing(deps, vm)) ?? (await otherUser(deps, vm, uid));
+  const user = await userOfBake(deps, vm, uid);
   if (!user) return undefined;
   const message = `template ${vm.vmid} stays while ${user}`;
   await run.save(showProgress({ reason: 'Retiring', message }));

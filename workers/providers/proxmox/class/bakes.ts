@@ -94,15 +94,15 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
   return Number.isFinite(retryAt) ? again(Math.max(0, retryAt - deps.now()), 'a bake has failed') : undefined;
 }
 
-/** Deletes a class's bakes, and the warm VMs made from them. Says whether any is left that no linked clone holds. */
-export async function removeBakes(deps: ProxmoxDeps, { metadata }: ProxmoxNodeClass): Promise<boolean> {
+/** Deletes a class's bakes, and the warm VMs made from them. Returns the bakes. */
+export async function removeBakes(deps: ProxmoxDeps, { metadata }: ProxmoxNodeClass): Promise<MachineRow[]> {
   const owned = await findIn(deps.store, machinesByOwner, metadata.uid);
   const bakes = owned.filter(({ resource }) => isBake(resource));
   const warm = owned.filter(({ private: { launch, takenBy } }) => launch?.vm?.source?.bake && !takenBy);
   for (const row of bakes) await remove(deps, row, metadata.deletion?.force);
   // A class that is being deleted removes all of its warm VMs anyway.
   for (const row of metadata.deletionTimestamp ? [] : warm) await remove(deps, row);
-  return bakes.some(({ resource }) => resource.status.reason !== 'Retiring');
+  return bakes;
 }
 
 /** The zones that each copy of the template serves. One on shared storage may serve many, and so does its bake. */

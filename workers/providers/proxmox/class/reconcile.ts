@@ -1,10 +1,12 @@
-import { amend, erase, timestamp } from '../../../../shared/commit.ts';
+import { amend, erase, timestamp, wake } from '../../../../shared/commit.ts';
 import { setCondition } from '../../../../shared/conditions.ts';
 import { formatZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
+import { keyOf } from '../../../../shared/store/records.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import type { Reconciler } from '../../../runner.ts';
 import type { Problem } from '../../provider.ts';
+import { userOfBake } from '../bake/removal.ts';
 import { type ClassDeps, type ProxmoxDeps, regionNamed } from '../deps.ts';
 import { missingSecurityGroups } from '../firewall.ts';
 import { keepBakes, removeBakes } from './bakes.ts';
@@ -19,19 +21,28 @@ export function nodeClassReconciler(deps: ProxmoxDeps): Reconciler {
 async function reconcile(deps: ProxmoxDeps, name: string): Promise<Outcome> {
   const row = await deps.store.get('ProxmoxNodeClass', name);
   if (!row) return undefined;
-  const { deletionTimestamp } = row.resource.metadata;
-  if (deletionTimestamp) {
-    const hasBakes = await removeBakes(deps, row.resource);
-    if ((await keepWarm(deps, row.resource, { zones: [], unread: [] })).count > 0)
-      return again(5000, 'its warm VMs are being removed');
-    if (hasBakes) return again(5000, 'its bakes are being removed');
-    return erase(deps, row).then(() => undefined);
-  }
+  if (row.resource.metadata.deletionTimestamp) return deleteClass(deps, row);
   const plan = await showClass(deps, row);
   const zones = plan.problem ? [] : plan.zones;
   const baking = await keepBakes(deps, row.resource, zones);
   const { next } = await keepWarm(deps, row.resource, { zones, unread: plan.unread });
   return plan.problem ? again(deps.proxmox.inventoryAge, plan.problem.message) : (next ?? baking);
+}
+
+/** The class goes after its warm VMs and bakes, but does not wait for a bake that a launch or a linked clone needs. */
+async function deleteClass(deps: ProxmoxDeps, row: Row<'ProxmoxNodeClass'>): Promise<Outcome> {
+  const bakes = await removeBakes(deps, row.resource);
+  const warm = await keepWarm(deps, row.resource, { zones: [], unread: [] });
+  if (warm.count > 0) return again(5000, 'its warm VMs are being removed');
+  for (const { resource, private: state } of bakes) {
+    const vm = state.launch?.vm;
+    // The bake's own status may name a user that has gone since, such as one of those warm VMs.
+    if (vm && (await userOfBake(deps, vm, resource.metadata.uid))) continue;
+    if (resource.status.reason === 'Retiring') await wake(deps, [keyOf(resource)]);
+    return again(5000, 'its bakes are being removed');
+  }
+  await erase(deps, row);
+  return undefined;
 }
 
 export async function showClass(deps: ClassDeps, row: Row<'ProxmoxNodeClass'>): Promise<ClassPlan> {

@@ -219,6 +219,31 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await cluster.client.delete('/api/v1/nodes/kept');
   });
 
+  test('a class waits for a bake whose last linked clone has just gone', async () => {
+    const apply = await classOn(['pve-1']);
+    await apply({ ...BAKE, ...LINKED });
+    const [{ metadata, status }] = await bakesIn('Baked');
+    await join('linked');
+    await apply(LINKED);
+    await yard.until('Machine', metadata.name, showing({ reason: 'Retiring' }));
+    await yard.remove('Machine', 'linked');
+    await yard.remove('ProxmoxNodeClass', 'default');
+    expect([yard.sim.vm(status.vmid), await yard.list('Machine')]).toEqual([undefined, []]);
+  });
+
+  test('a class waits for a bake that only its own warm VM has held', async () => {
+    await (await classOn(['pve-1']))({ ...BAKE, ...LINKED, 'nodeyard.dev/warm': '1' });
+    const [{ metadata, status }] = await bakesIn('Baked');
+    const statuses = async () => (await yard.list('Machine')).map((machine) => machine.status);
+    await expect.poll(statuses).toContainEqual(expect.objectContaining({ phase: 'Warm', bake: metadata.name }));
+    const destroy = yard.sim.holdTask('qmdestroy');
+    const removal = yard.remove('ProxmoxNodeClass', 'default');
+    await yard.until('Machine', metadata.name, showing({ reason: 'Retiring' }, /-warm-/));
+    destroy.release();
+    await removal;
+    expect([yard.sim.vm(status.vmid), await yard.list('Machine')]).toEqual([undefined, []]);
+  });
+
   test('a backup of the template costs no bake, and one of the bake holds up no launch', async () => {
     report = 'nodeyard-baking-install';
     const apply = await classOn(['pve-1']);
