@@ -5,7 +5,7 @@ import { compareVersions } from '../../../../events/kubernetes-version.ts';
 import { machineSpec } from '../../../../events/machine.ts';
 import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
 import { BAKE_LABEL, isBake, isBaked } from '../../../../shared/bakes.ts';
-import { commit } from '../../../../shared/commit.ts';
+import { commit, timestamp } from '../../../../shared/commit.ts';
 import { formatZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { Resources } from '../../../../shared/store/records.ts';
@@ -209,7 +209,7 @@ function mayBeWanted(bake: MachineRow, all: MachineRow[], { wanted, possible, un
 
 /** Whether a warm VM would be cloned from something else now. One that had the chance of the bake is not made again. */
 function isOnOtherImage(
-  { nodeClass, zones }: ClassContext,
+  { deps, nodeClass, zones }: ClassContext,
   { resource, private: { launch, takenBy, wantsBake, standby } }: MachineRow,
   kept: MachineRow[],
   ofClass: ClassSoftware,
@@ -223,5 +223,8 @@ function isOnOtherImage(
   const zone = zones.find(({ region, host }) => region === vm.region && host === vm.host);
   const [bake] = zone && software ? bakesFor(kept, software, zone, nodeClass) : [];
   if (!bake) return false;
-  return !isSameSoftware(wantsBake, software) || resource.metadata.creationTimestamp < (stageTime(bake, 'baked') ?? '');
+  if (!isSameSoftware(wantsBake, software)) return true;
+  const bakedAt = stageTime(bake, 'baked') ?? '';
+  // After the clock has been set back, every new warm VM would seem to be older than the bake.
+  return resource.metadata.creationTimestamp < bakedAt && bakedAt <= timestamp(deps);
 }

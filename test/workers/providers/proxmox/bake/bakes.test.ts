@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { simulatedGuests } from '../../../../../sandbox/guest/simulated-guests.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../../../support/control-plane.ts';
+import { rewrite } from '../../../../support/records.ts';
 import { builtClass, builtTemplate, expectValidRequests, withCondition } from '../../../../support/templates.ts';
 import { classManifest, openYard, showing, templateManifest, type Yard } from '../../../../support/yard.ts';
 
@@ -333,6 +334,25 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     const [{ status }] = await warm();
     expect((await yard.launch('alone')).status.vmid).not.toBe(status.vmid);
     expect((await join('second')).status).toMatchObject({ vmid: status.vmid, bake: metadata.name });
+  });
+
+  test('a warm VM that could not be cloned from the bake stays, also once the clock has been set back', async () => {
+    const apply = await classOn(['pve-1']);
+    await apply(BAKE);
+    const [{ metadata, status }] = await bakesIn('Baked');
+    await rewrite(yard, metadata.name, ({ resource }) => {
+      resource.status.timeline.at(-1).at = new Date(Date.now() + 3_600_000).toISOString();
+    });
+    const refusal = { status: 403, message: 'Permission check failed', times: Number.POSITIVE_INFINITY };
+    yard.sim.failRequest(new RegExp(`POST .*/qemu/${status.vmid}/clone`), refusal);
+    await apply({ ...BAKE, 'nodeyard.dev/warm': '1' });
+    const warm = async () => (await yard.list('Machine')).filter((machine) => machine.status.phase === 'Warm');
+    await expect.poll(warm).toHaveLength(1);
+    const [stock] = await warm();
+    expect(stock.status.bake).toBeUndefined();
+    await apply({ ...BAKE, 'nodeyard.dev/warm': '2' });
+    await expect.poll(warm).toHaveLength(2);
+    expect((await warm()).map((machine) => machine.metadata)).toContainEqual(stock.metadata);
   });
 
   test('a failed bake shows its cause and is tried ever more rarely, while launches go on', async () => {
