@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
 import { GiB } from '../../../../../events/quantity.ts';
 import { readIso } from '../../../../../sandbox/guest/iso-reader.ts';
 import { restoreBackup, takeBackup } from '../../../../../server/transfer.ts';
@@ -349,6 +349,24 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     await yard.remove('Machine', 'a');
     await yard.remove('ProxmoxNodeClass', 'default');
     expect([yard.vms(), yard.isos(), await yard.violations()]).toEqual([[], [], []]);
+  });
+
+  test('a class that changes in the middle of its run begins none that it never wanted', async () => {
+    const { yard, vmid } = await yardWithStandby({ config: { sweepInterval: '1h' } }, { 'nodeyard.dev/join': 'k3s' });
+    const { store } = yard.service().deps;
+    const writes = vi.spyOn(store, 'put');
+    const get = store.get.bind(store);
+    const reads = vi.spyOn(store, 'get').mockImplementation(async (kind, name) => {
+      const row = await get(kind, name);
+      if (kind !== 'ProxmoxNodeClass') return row;
+      reads.mockRestore();
+      await yard.apply(standbyClass({ 'nodeyard.dev/bake': 'true' }));
+      return row;
+    });
+    await yard.service().deps.queue.wake('ProxmoxNodeClass/default');
+    const [{ name, bake }] = await standbys(yard, 1, [vmid]);
+    const begun = writes.mock.calls.flatMap(([row]) => (row.private.standby ? row.resource.metadata.name : []));
+    expect([bake, new Set(begun)]).toEqual([expect.stringContaining('-bake-'), new Set([name])]);
   });
 
   test('a bake that is under way holds them up, unless its host is away', async () => {
