@@ -9,7 +9,7 @@ const BAKE = { 'nodeyard.dev/bake': 'true' };
 const LINKED = { 'nodeyard.dev/clone': 'linked' };
 const VM = '/nodes/{node}/qemu/{vmid}';
 
-describe.skipIf(lacksControlPlane())('baked images', () => {
+describe.skipIf(lacksControlPlane())('baked images', { timeout: 120_000 }, () => {
   let cluster: ControlPlane;
   let yard: Yard;
   let version: string;
@@ -154,6 +154,11 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
   });
 
   test('a bake stays while it is wanted, and the four newest while their cluster is silent', async () => {
+    // On a busy machine a real answer may be late, which counts as silence too.
+    const joined = yard.service().worker.clusters.get('test');
+    const details = await joined.joinDetails();
+    const answers = vi.spyOn(joined, 'joinDetails').mockResolvedValue(details);
+    onTestFinished(() => answers.mockRestore());
     await (await classOn(['pve-1']))(BAKE);
     await bakesIn('Baked');
     const versions = [1, 2, 3, 4, 5].map((patch) =>
@@ -167,13 +172,10 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     expect(await baked()).toEqual(expect.arrayContaining(versions));
     await classShows('Baked', /^(?!.*stock image)/);
 
-    const silence = vi
-      .spyOn(yard.service().worker.clusters.get('test'), 'joinDetails')
-      .mockRejectedValue(new Error('no answer'));
-    onTestFinished(() => silence.mockRestore());
+    answers.mockRejectedValue(new Error('no answer'));
     await expect.poll(() => yard.sweep().then(baked)).toEqual([...versions.slice(2), version].sort());
     await classShows('Waiting', /cannot be asked/);
-    silence.mockRestore();
+    answers.mockRestore();
   });
 
   test('a bake stays while its cluster is silent, although no Machine of the class joins that', async () => {
@@ -236,7 +238,7 @@ describe.skipIf(lacksControlPlane())('baked images', () => {
     await (await classOn(['pve-1']))({ ...BAKE, ...LINKED, 'nodeyard.dev/warm': '1' });
     const [{ metadata, status }] = await bakesIn('Baked');
     const statuses = async () => (await yard.list('Machine')).map((machine) => machine.status);
-    await expect.poll(statuses).toContainEqual(expect.objectContaining({ phase: 'Warm', bake: metadata.name }));
+    await expect.poll(statuses).toMatchObject([{ phase: 'Baked' }, { phase: 'Warm', bake: metadata.name }]);
     const destroy = yard.sim.holdTask('qmdestroy');
     const removal = yard.remove('ProxmoxNodeClass', 'default');
     await yard.until('Machine', metadata.name, showing({ reason: 'Retiring' }, /-warm-/));

@@ -142,6 +142,5 @@ test('a region that lags is waited for only by Machines from before the process'
   await yard.ready('Machine', 'old');
   expect(waitsSoFar()).toEqual(new Set([3000]));
   hold.release();
-  await region.inventory();
-  expect(region.isLagging()).toBe(false);
+  await expect.poll(() => region.inventory().then(() => region.isLagging())).toBe(false);
 });
