@@ -155,9 +155,10 @@ export function yardClient(url: () => string, token = ADMIN_TOKEN) {
     return last as Resource<K>;
   }
 
-  /** Waits until the present generation is Ready. */
+  /** Waits until the present generation, or a later one, is Ready. */
   async function ready<K extends PublicKind>(kind: K, name: string, timeout?: number) {
-    const observedGeneration = (await get(kind, name))?.metadata.generation;
+    const generation = (await get(kind, name))?.metadata.generation;
+    const observedGeneration = expect.toSatisfy((seen) => seen >= generation, `at least ${generation}`);
     const conditions = expect.arrayContaining([expect.objectContaining({ type: 'Ready', status: 'True' })]);
     return until(kind, name, { status: { observedGeneration, conditions } }, timeout);
   }

@@ -1,8 +1,8 @@
 import { describe, expect, it, onTestFinished } from 'vitest';
 import { allPrivileges } from '../../../../sandbox/proxmox/simulator.ts';
 import { credentialsOf } from '../../../../server/sandbox.ts';
-import { amend } from '../../../../shared/commit.ts';
 import { connectProxmox } from '../../../../workers/providers/proxmox/client/api.ts';
+import { rewrite } from '../../../support/records.ts';
 import { builtClass, builtTemplate, saying, withCondition } from '../../../support/templates.ts';
 import { classManifest, machineManifest, showing, startYard, type Yard } from '../../../support/yard.ts';
 
@@ -68,9 +68,10 @@ describe('a host', () => {
     await yard.until('Machine', 'a', saying('Sys.Audit on /nodes/pve-1'));
     yard.sim.setPrivileges(without('Sys.Audit', 'Datastore.Audit', 'Datastore.AllocateSpace'));
     await yard.until('Machine', 'a', saying('Datastore.Audit on /storage/local-lvm'));
+    // The obstacles overlap, as an inventory takes several calls and could otherwise show neither.
+    yard.sim.setStorageActive('pve-1', 'local-lvm', false);
     yard.sim.setPrivileges(without('VM.Audit'));
     await yard.until('Machine', 'a', saying('Grant VM.Audit and VM.Clone'));
-    yard.sim.setStorageActive('pve-1', 'local-lvm', false);
     yard.sim.setPrivileges(allPrivileges);
     await yard.until('Machine', 'a', saying('storage "local-lvm" is not active on pve-1'));
   });
@@ -87,15 +88,12 @@ describe('a security group with capitals in its name', () => {
     const { vmid } = (await yard.launch('a')).status;
     expect(actions()).toEqual(['k8s-nodes']);
 
-    const { deps } = yard.service();
     const rule = `/nodes/pve-1/qemu/${vmid}/firewall/rules/0`;
     const proxmox = connectProxmox(credentialsOf(yard.sim));
     onTestFinished(() => proxmox.close());
     await proxmox.request('PUT', rule, { action: 'K8s-Nodes' });
     expect(actions()).toEqual(['K8s-Nodes']);
-    await amend(deps, await deps.store.get('Machine', 'a'), (row) =>
-      Object.assign(row.private.launch.vm.applied, { securityGroups }),
-    );
+    await rewrite(yard, 'a', (row) => Object.assign(row.private.launch.vm.applied, { securityGroups }));
     await expect.poll(actions).toEqual(['k8s-nodes']);
     expect((await yard.ready('Machine', 'a')).status.conditions.map(({ type }) => type)).not.toContain('Drifted');
   });
