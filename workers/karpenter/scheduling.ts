@@ -7,6 +7,7 @@ import { messageOf } from '../../shared/logger.ts';
 import { again, type Outcome } from '../../shared/queue/queue.ts';
 import type { Key } from '../../shared/store/records.ts';
 import type { SchedulingState } from '../../shared/store/scheduling-state.ts';
+import type { Store } from '../../shared/store/store.ts';
 import { pathOf } from '../mirror/objects.ts';
 import type { Reconcilers } from '../runner.ts';
 import type { KarpenterCluster } from './cluster/context.ts';
@@ -92,6 +93,8 @@ function scheduler(karpenter: KarpenterCluster): () => Promise<Outcome> {
     if (unread) return again(500, `${unread} is not yet read from ${cluster.kube.server}`);
 
     const row = await deps.store.get('Scheduling', cluster.name);
+    // A deleted Cluster removes this record before its connection ends, and no round may make it again.
+    if (!row && cluster.managed && (await isDeleted(deps.store, cluster.name))) return undefined;
     const before = row?.resource.data ?? emptyState();
     const round = await nextRound(afterGap(before, deps.now()));
     const data: SchedulingState = JSON.parse(JSON.stringify(round.state));
@@ -111,6 +114,11 @@ function scheduler(karpenter: KarpenterCluster): () => Promise<Outcome> {
     if (!round.next || pools.length + claims.length === 0) return undefined;
     return again(Math.max(0, round.next.at - deps.now()), round.next.reason);
   };
+}
+
+async function isDeleted(store: Store, cluster: string): Promise<boolean> {
+  const row = await store.get('Cluster', cluster);
+  return !row || Boolean(row.resource.metadata.deletionTimestamp);
 }
 
 const changesNodes = (round: Round, before: SchedulingState): boolean =>

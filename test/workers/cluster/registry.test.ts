@@ -1,4 +1,4 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { startHeartbeatBoard } from '../../../sandbox/board/heartbeat-board.ts';
 import { amend } from '../../../shared/commit.ts';
 import { retryingConflicts } from '../../../shared/store/store.ts';
@@ -45,6 +45,17 @@ test.skipIf(lacksControlPlane())(
       yard.remove('Device', 'pico'),
       kube.gone('NodeClaim', 'claimed'),
     ]);
+    // Rounds of scheduling come between the removal of their record and that of the Cluster.
+    const erase = deps.store.delete.bind(deps.store);
+    vi.spyOn(deps.store, 'delete').mockImplementation(async (key, ...rest) => {
+      if (key === 'Cluster/lab') {
+        const reads = vi.spyOn(deps.store, 'get');
+        const rounds = () => reads.mock.calls.filter(([kind]) => kind === 'Scheduling').length;
+        await expect.poll(() => deps.queue.wake('Scheduling/lab').then(rounds)).toBeGreaterThan(2);
+        reads.mockRestore();
+      }
+      return erase(key, ...rest);
+    });
     await yard.remove('Cluster', 'lab');
     await expect.poll(() => worker.clusters.size).toBe(0);
     await expect.poll(() => deps.store.names('Survey')).toEqual(['proxmox/sandbox']);
