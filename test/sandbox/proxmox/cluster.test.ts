@@ -18,7 +18,8 @@ describe('without quorum', () => {
     expect(await api.refusal('PUT', `${vm}/firewall/options`, { enable: 1 })).toMatch(
       "'firewall-vm-100' error: no quorum!",
     );
-    expect(sim.vm(100)).toMatchObject({ running: false, config: { cores: '2' }, firewall: { options: {} } });
+    expect(sim.vm(100)).toMatchObject({ running: false, config: { cores: '2' } });
+    expect(sim.vm(100).firewall.options).toEqual({});
   });
 
   it('lets a destroy free the disks and leave the config', async () => {

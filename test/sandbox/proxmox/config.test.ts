@@ -74,7 +74,7 @@ describe('config', () => {
     expect(await api.get(config, { current: 1 })).toMatchObject({ cores: 2, name: 'new' });
     expect(await api.get(`${vm}/pending`)).toContainEqual({ key: 'cores', value: 2, pending: 8 });
     await api.run('POST', `${vm}/status/stop`);
-    expect(sim.vm(100)).toMatchObject({ config: { cores: '8' }, pending: {} });
+    expect([sim.vm(100).config.cores, sim.vm(100).pending]).toEqual(['8', {}]);
   });
 
   it('ejects a disc from a running VM at once, but removes its drive only later', async () => {

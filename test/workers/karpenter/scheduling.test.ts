@@ -269,7 +269,8 @@ describe.skipIf(isMissing)('NodePools under the real scheduler, with two workers
       const used = new Set(await running(`pool=random${seed}`, PODS));
       expect(await claimNames(`random${seed}`)).toEqual([...used].sort());
     }
-    expect(await record()).toMatchObject({ uselessNodes: {}, failedLaunches: {} });
+    const { uselessNodes, failedLaunches } = await record();
+    expect([uselessNodes, failedLaunches]).toEqual([{}, {}]);
     const nodes = await plane.client.list('/api/v1/nodes', { labelSelector: LABELS.nodePool });
     expect(nodes.flatMap(({ spec }) => spec.taints ?? [])).toEqual([]);
   });

@@ -29,7 +29,7 @@ describe('adoption', () => {
     const { status } = await yard.launch('db', { vmid: 150, adopt: true });
     expect(status).toMatchObject({ vmid: 150, zone: 'pve-2', capacity: { cpu: 6, memory: '12Gi' } });
     expect(status.conditions?.map(({ type }) => type)).not.toContain('Drifted');
-    expect(yard.sim.vm(150)).toMatchObject({ bootCount: before.bootCount, pending: {} });
+    expect([yard.sim.vm(150).bootCount, yard.sim.vm(150).pending]).toEqual([before.bootCount, {}]);
     expect(yard.sim.vm(150)?.config.description).toMatch(/^The team database\n.*nodeyard installation=/s);
 
     expect((await yard.cli(['delete', 'machine', 'db', '--keep-instance', '--wait'])).code).toBe(0);
