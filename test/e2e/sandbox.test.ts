@@ -27,7 +27,7 @@ test('the commands that the sandbox suggests work as printed, also across a rest
 
   const applied = await apply();
   expect(applied.code).toBe(0);
-  expect(applied.stdout + applied.stderr).toMatch(/created.*cloning.*Ready/s);
+  expect(applied.stdout + applied.stderr).toMatch(/created.*clone took.*Ready/s);
   expect(statSync(join(cwd, '.nodeyard/admin-token')).mode & 0o077).toBe(0);
   expect((await nodeyard(['sandbox', '--port', '0'], { cwd })).stderr).toContain('another nodeyard is using');
   expect(await first.stop()).toMatchObject({ code: 0, stderr: '' });

@@ -155,7 +155,13 @@ describe.skipIf(lacksControlPlane())("an administrator's work with boards", () =
     await cluster.apply(deviceExample('quota.yaml'));
     const pins = (name: string, count: number) =>
       yard.createPod(name, { resources: { limits: { 'pico.io/gpio-pin': count } } }, {}, 'iot-edge');
+    // A quota holds only once its controller has counted.
+    const quota = () => cluster.client.get('/api/v1/namespaces/iot-edge/resourcequotas/embedded-quota');
+    const counted = (used: string) =>
+      expect.poll(quota).toMatchObject({ status: { used: { 'requests.pico.io/gpio-pin': used } } });
+    await counted('0');
     await expect.poll(() => pins('within', 90)).toBeDefined();
+    await counted('90');
     await expect(pins('beyond', 11)).rejects.toThrow('exceeded quota: embedded-quota');
 
     // Why the example has the prefix.
@@ -164,6 +170,7 @@ describe.skipIf(lacksControlPlane())("an administrator's work with boards", () =
       .poll(() => cluster.client.get('/api/v1/namespaces/iot-edge/resourcequotas/unprefixed'))
       .toMatchObject({ status: { hard: { 'pico.io/gpio-pin': '1' } } });
     await expect(pins('unhindered', 2)).resolves.toMatchObject({ metadata: { name: 'unhindered' } });
+    await kubectl('delete pods --all -n iot-edge');
   });
 
   it('restarts by policy, follows and keeps the logs of each run, and ends a pod for good', async () => {

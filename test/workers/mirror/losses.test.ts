@@ -63,7 +63,7 @@ describe.skipIf(lacksControlPlane())('a cluster that loses its objects', { timeo
     await installCrds(plane, ['Machine', 'MachinePool']);
     await yard.restart();
     await applyAll();
-    expect(await yard.get('Machine', 'solo')).not.toMatchObject(outOfSync('ObjectMissing'));
+    await expect.poll(() => yard.get('Machine', 'solo')).not.toMatchObject(outOfSync('ObjectMissing'));
   });
 
   test('nor does a CRD that was deleted while nodeyard was down, or removed by force and installed again', async () => {

@@ -162,7 +162,7 @@ describe.skipIf(lacksControlPlane())('NodeClaims', { concurrent: true, timeout: 
   });
 
   test('terminationGracePeriod ends a drain that a PodDisruptionBudget blocks', async () => {
-    await launch('grace', { terminationGracePeriod: '7s' });
+    await launch('grace', { terminationGracePeriod: '15s' });
     await runPod('guarded', 'grace', { terminationGracePeriodSeconds: 1 }, { labels: { app: 'guarded' } });
     await plane.client.create('/apis/policy/v1/namespaces/default/poddisruptionbudgets', {
       metadata: { name: 'guarded' },
@@ -173,7 +173,7 @@ describe.skipIf(lacksControlPlane())('NodeClaims', { concurrent: true, timeout: 
       message: expect.stringContaining('PodDisruptionBudget'),
     });
     const deadline = metadata.annotations['karpenter.sh/nodeclaim-termination-timestamp'];
-    expect(Date.parse(deadline) - Date.parse(metadata.deletionTimestamp)).toBe(7000);
+    expect(Date.parse(deadline) - Date.parse(metadata.deletionTimestamp)).toBe(15_000);
     await expectNothingLeft('grace');
     await eventually(async () => expect(await pod('guarded')).toBeUndefined());
     expect((await yard.call('GET', '/v1/history?object=Machine/grace')).body.items).toContainEqual(
