@@ -3,9 +3,15 @@ import { type ObservedMember, readinessChangedAt, type Verdict } from './member-
 
 const MAX_REPAIRS = 3;
 
-/** A member whose new VM is not up yet still counts, or a pool would repair a disaster bit by bit. */
-const isUnhealthy = ({ state, record, row }: ObservedMember): boolean =>
-  state === 'busy' ? Boolean(record.repairs?.length) && !row?.private.launch?.initialized : state !== 'ready';
+/**
+ * A member counts from the moment that its VM is seen to be gone until its new one is up. Otherwise a pool would repair
+ * a disaster bit by bit.
+ */
+function isUnhealthy({ state, record, row }: ObservedMember): boolean {
+  if (state !== 'busy') return state !== 'ready';
+  const { failure, launch } = row?.private ?? {};
+  return failure?.reason === 'InstanceGone' || (Boolean(record.repairs?.length) && !launch?.initialized);
+}
 
 /** Why repair has stopped, if it has. The fifth is rounded up, so that a small pool can lose one member. */
 export function repairPause(members: ObservedMember[]): string | undefined {

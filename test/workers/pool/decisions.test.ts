@@ -60,6 +60,12 @@ describe('repair', () => {
     expect(repaired([member('launching', 9, { repairs: [1] }), ...poolOf(2, 'gone')])).toEqual([]);
   });
 
+  it('counts a member whose loss is still being cleaned up as unhealthy', () => {
+    const lost = member('ready', 9);
+    lost.row.private.failure = { reason: 'InstanceGone', message: 'its VM has gone' };
+    expect(repaired([{ ...lost, state: stateOf(lost.row) }, ...poolOf(2, 'gone')])).toEqual([]);
+  });
+
   it('leaves a protected member, and one that keeps vanishing, to a person', () => {
     for (const [options, why] of [
       [{ protect: true }, 'protected'],
