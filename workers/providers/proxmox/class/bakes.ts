@@ -24,6 +24,7 @@ import { type BakeNeed, showBakes } from './bake-status.ts';
 import {
   type BackOff,
   backOffOf,
+  hasChangedSince,
   hasFailed,
   hasLostHost,
   NO_BACK_OFF,
@@ -57,6 +58,7 @@ export async function keepBakes(deps: ProxmoxDeps, nodeClass: ProxmoxNodeClass, 
     return showBakes(deps, nodeClass, undefined).then(() => undefined);
   }
   const software = await softwareOfClass(deps, { kind, name: metadata.name });
+  if (await hasChangedSince(deps, nodeClass)) return again(0, 'the class has changed');
   const cordons = new Map(
     (await deps.store.list('Cordon')).map(({ resource }) => [resource.metadata.name, resource.data]),
   );
@@ -225,6 +227,6 @@ function isOnOtherImage(
   if (!bake) return false;
   if (!isSameSoftware(wantsBake, software)) return true;
   const bakedAt = stageTime(bake, 'baked') ?? '';
-  // After the clock has been set back, every new warm VM would seem to be older than the bake.
+  // A bake dated in the future shows that the clock was set back. Every new warm VM would seem older, and be remade.
   return resource.metadata.creationTimestamp < bakedAt && bakedAt <= timestamp(deps);
 }

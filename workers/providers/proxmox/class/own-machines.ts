@@ -41,6 +41,14 @@ export async function remove(deps: ProxmoxDeps, row: MachineRow, force = false):
   });
 }
 
+/**
+ * Whether the class has changed since this run read it. Finding the software that it wants reads the class again, so
+ * the run would go partly by the old class and partly by the new.
+ */
+export async function hasChangedSince({ store }: ProxmoxDeps, { kind, metadata }: ProxmoxNodeClass): Promise<boolean> {
+  return (await store.get(kind, metadata.name))?.resource.metadata.generation !== metadata.generation;
+}
+
 /** Whether its VM cannot be seen just now. */
 export const isAway = ({ resource, private: { launch } }: MachineRow): boolean =>
   Boolean(launch?.vm) && isUnseen(resource.status);

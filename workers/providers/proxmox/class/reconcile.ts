@@ -37,7 +37,7 @@ async function deleteClass(deps: ProxmoxDeps, row: Row<'ProxmoxNodeClass'>): Pro
   for (const { resource, private: state } of bakes) {
     const vm = state.launch?.vm;
     // The bake's own status may name a user that has gone since, such as one of those warm VMs.
-    if (vm && (await userOfBake(deps, vm, resource.metadata.uid))) continue;
+    if (vm && !row.resource.metadata.deletion?.force && (await userOfBake(deps, vm, resource.metadata.uid))) continue;
     if (resource.status.reason === 'Retiring') await wake(deps, [keyOf(resource)]);
     return again(5000, 'its bakes are being removed');
   }

@@ -14,6 +14,7 @@ import type { ProxmoxDeps } from '../deps.ts';
 import {
   type BackOff,
   backOffOf,
+  hasChangedSince,
   hasFailed,
   hasLostHost,
   isAway,
@@ -74,10 +75,7 @@ export async function keepWarm(
 
   const present = idle.find((each) => each.private.standby)?.private.standby;
   const plan = deletionTimestamp ? undefined : await planWarm(deps, nodeClass, zones, present);
-  // The plan reads the class again, so after a change it would mix two generations.
-  const latest = await deps.store.get('ProxmoxNodeClass', nodeClass.metadata.name);
-  if (latest?.resource.metadata.generation !== nodeClass.metadata.generation)
-    return { count: all.length, next: again(0, 'the class has changed') };
+  if (await hasChangedSince(deps, nodeClass)) return { count: all.length, next: again(0, 'the class has changed') };
   const cordons = await deps.store.names('Cordon');
   const open = zones.filter(({ region, host }) => !cordons.includes(`${region}/${host}`));
   const context = { deps, nodeClass, zones, unread, plan, open };

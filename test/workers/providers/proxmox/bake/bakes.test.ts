@@ -247,6 +247,38 @@ describe.skipIf(lacksControlPlane())('baked images', { timeout: 120_000 }, () =>
     expect([yard.sim.vm(status.vmid), await yard.list('Machine')]).toEqual([undefined, []]);
   });
 
+  test('a class that is deleted by force goes with its bake, although its host is away', async () => {
+    await (await classOn(['pve-1']))(BAKE);
+    const [{ status }] = await bakesIn('Baked');
+    yard.sim.setHostOnline('pve-1', false);
+    await yard
+      .remove('ProxmoxNodeClass', 'default', '?force=true')
+      .finally(() => yard.sim.setHostOnline('pve-1', true));
+    expect(await yard.list('Machine')).toEqual([]);
+    await expect.poll(() => yard.sim.vm(status.vmid)).toBeUndefined();
+  });
+
+  test('a class that changes in the middle of its run begins no bake that it never wanted', async () => {
+    const apply = await classOn(['pve-1']);
+    await apply({ ...BAKE, 'nodeyard.dev/join': 'k3s' });
+    await classShows('NothingToBake');
+    const { store } = yard.service().deps;
+    const writes = vi.spyOn(store, 'put');
+    onTestFinished(() => writes.mockRestore());
+    const view = store.view.bind(store);
+    // Of what runs here, only the search for wanted software looks at NodePools.
+    const views = vi.spyOn(store, 'view').mockImplementation(async (kind) => {
+      if (kind === 'NodePool') {
+        views.mockRestore();
+        await apply({});
+      }
+      return view(kind);
+    });
+    await yard.sweep();
+    await yard.until('ProxmoxNodeClass', 'default', { status: { observedGeneration: 2 } });
+    expect(writes.mock.calls.filter(([row]) => row.private.bake)).toEqual([]);
+  });
+
   test('a backup of the template costs no bake, and one of the bake holds up no launch', async () => {
     report = 'nodeyard-baking-install';
     const apply = await classOn(['pve-1']);
@@ -338,7 +370,7 @@ describe.skipIf(lacksControlPlane())('baked images', { timeout: 120_000 }, () =>
     expect((await join('second')).status).toMatchObject({ vmid: status.vmid, bake: metadata.name });
   });
 
-  test('a warm VM that could not be cloned from the bake stays, also once the clock has been set back', async () => {
+  test('a warm VM that could not be cloned from the bake stays, also while the bake is dated in the future', async () => {
     const apply = await classOn(['pve-1']);
     await apply(BAKE);
     const [{ metadata, status }] = await bakesIn('Baked');
