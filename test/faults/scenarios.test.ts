@@ -14,16 +14,6 @@ import { describeStores } from './rig.ts';
 const userData = '#cloud-config\nruncmd: [date]\n';
 const strays = async (yard: Yard) => (await yard.call('GET', '/v1/strays')).body.items;
 
-/** Waits for a whole sweep that began after now. */
-async function swept(yard: Yard) {
-  const surveyed = async () => (await yard.service().deps.store.get('Survey', 'proxmox/sandbox'))?.version;
-  for (let count = 0; count < 2; count++) {
-    const before = await surveyed();
-    await yard.sweep();
-    await expect.poll(surveyed).not.toBe(before);
-  }
-}
-
 describeStores((ground, store) => {
   const place = () => ({
     dataDir: scratchFiles(),
@@ -115,7 +105,7 @@ describeStores((ground, store) => {
         showing({ reason: 'Unreachable' }, /does not answer|cannot reach|socket|hang up/i),
       );
       await sleep(4000);
-      await swept(yard);
+      await yard.swept();
       expect((await yard.list('Machine')).map(({ status }) => [status.phase, status.deadline])).toEqual(
         Array(2).fill(['Joining', undefined]),
       );
@@ -137,7 +127,7 @@ describeStores((ground, store) => {
     await Promise.all(['a', 'b'].map((name) => first.launch(name, { userData })));
     const yard = await restore(first, empty);
     const changes = yard.sim.changes.length;
-    await swept(yard);
+    await yard.swept();
     expect((await strays(yard)).map(({ type }) => type).toSorted()).toEqual(['iso', 'iso', 'vm', 'vm']);
     expect(yard.sim.changes).toHaveLength(changes);
 
@@ -171,7 +161,7 @@ describeStores((ground, store) => {
     await yard.until('Machine', 'stopped', showing({ reason: 'InstanceStopped' }));
     await yard.until('Machine', 'deleted-since', showing({ reason: 'InstanceGone' }, new RegExp(`${vmid}`)));
     await yard.until('Machine', 'half-made', showing({ reason: 'NoCapacity' }));
-    await swept(yard);
+    await yard.swept();
     expect(await strays(yard)).toMatchObject([{ description: expect.stringContaining('made-since') }]);
     expect(
       yard

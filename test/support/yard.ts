@@ -244,6 +244,15 @@ export async function openYard(options: YardOptions = {}) {
     /** Duplicates, leaks and foreign changes, as the simulator and the cluster see them. */
     violations: async () => violations({ sim, machines: await client.list('Machine'), kube: options.cluster?.client }),
     sweep: () => service.deps.queue.wake(SWEEP),
+    /** Waits for a whole sweep of the sandbox's region. The first to end may have begun before the call. */
+    async swept() {
+      const surveyed = async () => (await service.deps.store.get('Survey', 'proxmox/sandbox'))?.version;
+      for (let count = 0; count < 2; count++) {
+        const before = await surveyed();
+        await service.deps.queue.wake(SWEEP);
+        await expect.poll(surveyed).not.toBe(before);
+      }
+    },
     stop: () => service.close(),
     /** Starts the service again on the same data, on another port. */
     async restart(changes?: YardOptions) {

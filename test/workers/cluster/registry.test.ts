@@ -45,7 +45,7 @@ test.skipIf(lacksControlPlane())(
       yard.remove('Device', 'pico'),
       kube.gone('NodeClaim', 'claimed'),
     ]);
-    // Rounds of scheduling come between the removal of their record and that of the Cluster.
+    // Holds the Cluster's record back until more rounds of scheduling have run without theirs.
     const erase = deps.store.delete.bind(deps.store);
     vi.spyOn(deps.store, 'delete').mockImplementation(async (key, ...rest) => {
       if (key === 'Cluster/lab') {

@@ -44,8 +44,8 @@ test('a hand-made copy of our VM, with its marker, survives the Machine and the 
   const { description, tags } = yard.vms()[0]?.config ?? {};
   const copy = yard.sim.addVm({ name: 'a', config: { description, tags } });
   await yard.remove('Machine', 'a');
-  await yard.sweep();
-  await yard.sweep();
+  await yard.swept();
+  await yard.swept();
   expect(yard.vms()).toEqual([copy]);
   expect((await yard.call('GET', '/v1/strays')).body.items).toEqual([]);
 });

@@ -68,7 +68,7 @@ describe('a host', () => {
     await yard.until('Machine', 'a', saying('Sys.Audit on /nodes/pve-1'));
     yard.sim.setPrivileges(without('Sys.Audit', 'Datastore.Audit', 'Datastore.AllocateSpace'));
     await yard.until('Machine', 'a', saying('Datastore.Audit on /storage/local-lvm'));
-    // The obstacles overlap, as an inventory takes several calls and could otherwise show neither.
+    // The storage goes before the privileges return. Otherwise one inventory could see no obstacle, and `a` would launch.
     yard.sim.setStorageActive('pve-1', 'local-lvm', false);
     yard.sim.setPrivileges(without('VM.Audit'));
     await yard.until('Machine', 'a', saying('Grant VM.Audit and VM.Clone'));

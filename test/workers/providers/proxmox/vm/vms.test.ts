@@ -192,7 +192,7 @@ describe('the MTU', () => {
     expect(yard.sim.vm(vmid).config.net0).not.toMatch(/mtu/);
     expect(seeds.map(mtuOf)).toEqual([1500, undefined]);
     expect(tasksOf(yard, 'qmcreate')).toHaveLength(1);
-    await yard.sweep();
+    await yard.swept();
     expect((await yard.ready('Machine', 'old')).status.conditions.map(({ type }) => type)).not.toContain('Drifted');
   });
 
