@@ -31,10 +31,17 @@ function installGroup(program: string): string {
   return Object.entries(INSTALL_GROUPS).find(([, pattern]) => pattern.test(program))?.[0] ?? 'debian';
 }
 
-/** A free loopback port, from below the range that outgoing connections could take it from in the meantime. */
+const PORTS_PER_WORKER = 1000;
+const FIRST_PORT = 12_000 + (Number(process.env.VITEST_POOL_ID ?? 0) % 20) * PORTS_PER_WORKER;
+let portsTried = randomInt(PORTS_PER_WORKER);
+
+/**
+ * A free loopback port that nothing takes before the caller does. Each of Vitest's workers hands out a range of its own
+ * in turn, below the range of outgoing connections.
+ */
 export async function freePort(): Promise<number> {
   for (;;) {
-    const port = randomInt(12_000, 32_000);
+    const port = FIRST_PORT + (portsTried++ % PORTS_PER_WORKER);
     const server = createServer().listen(port, '127.0.0.1');
     try {
       await once(server, 'listening');
