@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { afterAll, afterEach, beforeAll, describe, expect, test, vi } from 'vitest';
+import { afterAll, beforeAll, beforeEach, describe, expect, test, vi } from 'vitest';
 import { GiB } from '../../../../../events/quantity.ts';
 import { readIso } from '../../../../../sandbox/guest/iso-reader.ts';
 import { restoreBackup, takeBackup } from '../../../../../server/transfer.ts';
@@ -28,7 +28,8 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     cluster = await startControlPlane();
   });
   afterAll(() => cluster?.stop());
-  afterEach(async () => {
+  // Not after each test, as its guests can still join until its yard has closed.
+  beforeEach(async () => {
     for (const path of ['/api/v1/nodes', TOKENS]) {
       const labelSelector = path === TOKENS ? 'nodeyard.dev/installation' : undefined;
       for (const { metadata } of await cluster.client.list(path, { labelSelector }))
