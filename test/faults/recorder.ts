@@ -27,10 +27,13 @@ function follow<T>(log: readonly T[]) {
 /** The default of `proxmox.diskVmid`. */
 const DISK_VMID = 999_999_999;
 
-function drivesOf({ vmid, config }: NonNullable<ReturnType<Simulator['vm']>>): Entry {
+/** A size is the volume's own. After a resize without quorum, the config names the old one for good. */
+function drivesOf(sim: Simulator, { vmid, host, config }: NonNullable<ReturnType<Simulator['vm']>>): Entry {
   const drives = Object.entries(config).flatMap(([key, value]) => {
-    const [name, size] = [/,serial=([^,]+)/, /,size=(\d+)G/].map((option) => option.exec(value)?.[1]);
-    return name && key !== 'smbios1' ? { name, volid: value.split(',')[0], sizeGiB: Number(size) } : [];
+    const [name, volid] = [/,serial=([^,]+)/.exec(value)?.[1], value.split(',')[0]];
+    if (!name || key === 'smbios1') return [];
+    const volume = sim.volumes().find((each) => each.volid === volid && (each.host ?? host) === host);
+    return { name, volid, sizeGiB: (volume?.size ?? 0) / 2 ** 30 };
   });
   return { type: 'drives', vmid, machine: config.name, drives };
 }
@@ -98,11 +101,15 @@ export function createRecorder() {
     const [changes, requests] = [follow(sim.changes), follow(sim.requests)];
     news = () => {
       const fresh = changes();
-      const changed = [...new Set(fresh.map(({ vmid }) => vmid))].flatMap((vmid) => sim.vm(vmid) ?? []);
+      const grown = fresh.flatMap(({ action, volid }) => (action === 'resize' && volid ? `${volid},` : []));
+      const users = grown.flatMap((drive) =>
+        sim.vms().filter(({ config }) => Object.values(config).some((value) => value.startsWith(drive))),
+      );
+      const changed = [...new Set([...fresh, ...users].map(({ vmid }) => vmid))].flatMap((vmid) => sim.vm(vmid) ?? []);
       return [
         ...requests().flatMap(callIn),
         ...fresh.flatMap((change) => changeIn(sim, change)),
-        ...changed.filter(({ createdBy }) => createdBy === sim.tokenId).map(drivesOf),
+        ...changed.filter(({ createdBy }) => createdBy === sim.tokenId).map((vm) => drivesOf(sim, vm)),
       ];
     };
     sim.onRequest(() => record());

@@ -1,6 +1,7 @@
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { commit, erase } from '../../../../../shared/commit.ts';
 import { retryingConflicts } from '../../../../../shared/store/store.ts';
+import { createRecorder } from '../../../../faults/recorder.ts';
 import { launchPool, poolManifest, vmNamed } from '../../../../support/pools.ts';
 import { withCondition } from '../../../../support/templates.ts';
 import {
@@ -279,6 +280,25 @@ describe('a retained disk', () => {
 });
 
 describe('a running Machine', () => {
+  test('has its disks grown once, although Proxmox could not note their size without quorum', async () => {
+    await launch('db', { disks: [KEPT, SCRATCH] });
+    const recorder = createRecorder();
+    recorder.watch(yard.sim);
+    const grown = [
+      { ...KEPT, size: '11Gi' },
+      { ...SCRATCH, size: '3Gi' },
+    ];
+    const disks = grown.map(({ name, size }) => ({ name, sizeGiB: Number.parseInt(size, 10) }));
+    yard.sim.setQuorum(false);
+    await apply('db', { disks: grown });
+    await yard.until('Machine', 'db', withCondition({ type: 'DisksPending' })).finally(() => yard.sim.setQuorum(true));
+    await eventually('db', { status: { phase: 'Ready', observedGeneration: 2 } });
+    const sizeAt = (slot) => yard.sim.volumes().find(({ volid }) => volid === volumeAt('db', slot)).size / GiB;
+    expect(['virtio1', 'virtio2'].map(sizeAt)).toEqual([11, 3]);
+    expect(vmNamed(yard, 'db').config.virtio1).toContain('size=10G');
+    expect(recorder.history().findLast(({ type }) => type === 'drives')).toMatchObject({ drives: disks });
+  });
+
   test('has its disks grown and added in place, and refuses what they cannot follow', async () => {
     const { vmid } = (await launch('db', { disks: [KEPT] })).status;
     const wanted = [{ ...KEPT, size: '20Gi' }, SCRATCH];
