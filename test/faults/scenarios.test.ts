@@ -183,7 +183,7 @@ describeStores((ground, store) => {
     const names = ['a', 'b', 'c', 'd'];
     await Promise.all([ours, theirs].flatMap((yard) => names.map((name) => yard.launch(name, { userData }))));
     for (const name of names) await theirs.remove('Machine', name);
-    await Promise.all([ours, theirs].map(swept));
+    await Promise.all([ours, theirs].map((yard) => yard.swept()));
     expect([await strays(ours), await strays(theirs), ours.vms().length]).toEqual([[], [], 4]);
     expect([await ours.violations(), await violations({ sim, ...login, machines: [] })]).toEqual([[], []]);
   });
