@@ -3,6 +3,7 @@
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { showProgress } from '../../run.ts';
+import type { BakeUser } from '../class/reconcile.ts';
 import { isProxmoxError } from '../client/errors.ts';
 import { type ProxmoxDeps, regionNamed } from '../deps.ts';
 import type { ProxmoxRun } from '../launch-state.ts';
@@ -35,10 +36,7 @@ async function otherUser(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<
   }
 }
 
-/** Who needs a bake's template just now, in words. */
-export async function userOfBake(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<string | undefined> {
-  return (await machineUsing(deps, vm)) ?? otherUser(deps, vm, uid);
-}
+export const userOfBake: BakeUser = async (deps, vm, uid) => (await machineUsing(deps, vm)) ?? otherUser(deps, vm, uid);
 
 const RECHECK_AGES = 6;
 
