@@ -81,6 +81,14 @@ export async function openRig() {
   const supervised = supervise();
   const client = yardClient(() => `http://127.0.0.1:${PORT}`);
 
+  /** CI keeps only what is printed, and the cause of a join that stalls is in these logs. */
+  function showNewestGuest() {
+    const guest = guests.all().at(-1);
+    for (const name of guest ? ['kubelet', 'console'] : []) {
+      console.log(`${guest.name}, ${name}:\n${guest.log(name).slice(-2000)}`);
+    }
+  }
+
   /**
    * Tries until `attempt` no longer throws, as nodeyard may be down at any moment. It fails at once on a breach. A loaded
    * machine is only slow, so it gives up only when no step has been reached and no guest started for a long time.
@@ -94,7 +102,10 @@ export async function openRig() {
       try {
         return await attempt();
       } catch (error) {
-        if (performance.now() - last.at > STALLED_AFTER_MS) throw error;
+        if (performance.now() - last.at > STALLED_AFTER_MS) {
+          showNewestGuest();
+          throw error;
+        }
       }
       await sleep(500);
     }
