@@ -100,3 +100,18 @@ export async function forgetControlPlaneNode(kube: KubeClient, nodeName: string)
   }
   await kube.delete(`/api/v1/nodes/${encodeURIComponent(nodeName)}`);
 }
+
+/**
+ * Removes the etcd mirror pods of the nodes that `isGone` names, and gives those nodes. Such a pod outlasts its Node by
+ * a minute, and so may be in a snapshot. A join that finds only that one waits for its etcd until it gives up.
+ */
+export async function forgetEtcdPods(kube: KubeClient, isGone: (nodeName: string) => boolean): Promise<string[]> {
+  const forgotten: string[] = [];
+  const pods = await kube.list<V1Pod>(SYSTEM_PODS, { labelSelector: 'tier=control-plane,component=etcd' });
+  for (const { metadata, spec } of pods) {
+    if (!spec?.nodeName || !isGone(spec.nodeName)) continue;
+    await kube.delete(`${SYSTEM_PODS}/${metadata?.name}`, { gracePeriodSeconds: 0 });
+    forgotten.push(spec.nodeName);
+  }
+  return forgotten;
+}
