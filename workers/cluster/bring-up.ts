@@ -105,7 +105,8 @@ export async function found(run: ClusterRun, keys: ClusterKeys): Promise<Outcome
 
   const { metadata, spec, status } = founder.resource;
   const { launch, failure } = founder.private;
-  const hasChanged = await updateMembers(run);
+  // A failed founder keeps its old spec, since only that shows the next run that it is still to be replaced.
+  const hasChanged = await updateMembers(run, { dryRun: Boolean(failure) });
   const isOutdated = spec.kubernetesVersion !== version || (hasChanged && failure);
   if (isOutdated && (!launch || failure)) await retireMember(run, founder, { policy: 'SpecChanged' });
   else if (status.phase === 'Failed' && !metadata.action && !metadata.deletionTimestamp) {

@@ -1,7 +1,7 @@
 // Makes, updates and deletes the Machines of a control plane.
 
 import { kubernetesVersion } from '../../events/kubernetes-version.ts';
-import { applyManifest } from '../../shared/admission/apply.ts';
+import { type ApplyOptions, applyManifest } from '../../shared/admission/apply.ts';
 import type { Actor } from '../../shared/admission/ownership.ts';
 import { type DeletionOptions, requestDeletion } from '../../shared/admission/remove.ts';
 import { asOwner, controlPlaneMember, memberName, memberUid, numberInUid } from '../../shared/cluster/members.ts';
@@ -15,12 +15,14 @@ const actorOf = ({ row: { resource } }: ClusterRun): Actor => ({
   requestId: resource.metadata.requestId,
 });
 
-async function applyMember(run: ClusterRun, number: number, version: string, createOnly: boolean): Promise<boolean> {
+type Mode = Pick<ApplyOptions, 'createOnly' | 'dryRun'>;
+
+async function applyMember(run: ClusterRun, number: number, version: string, mode: Mode): Promise<boolean> {
   const { resource, private: state } = run.row;
   const manifest = controlPlaneMember(resource, { number, version, userData: state.userData });
-  const options = { ...actorOf(run), uid: memberUid(resource.metadata.uid, number), createOnly };
+  const options = { ...actorOf(run), uid: memberUid(resource.metadata.uid, number), ...mode };
   const precondition = async (before: Row | undefined): Promise<void> => {
-    if (!before && !createOnly) throw new MemberGone();
+    if (!before && !mode.createOnly) throw new MemberGone();
   };
   try {
     return (await applyManifest(run.deps.admission, manifest, { ...options, precondition })).result !== 'unchanged';
@@ -38,16 +40,16 @@ export async function addMember(run: ClusterRun, version: string, why: string): 
   while (await run.deps.store.get('Machine', memberName(run.name, number))) number += 1;
   const note = { type: 'Adding', message: `${memberName(run.name, number)}: ${why}` };
   await run.intend((draft) => Object.assign(draft.private, { lastMember: number }), note);
-  await applyMember(run, number, version, true);
+  await applyMember(run, number, version, { createOnly: true });
 }
 
 /** Gives each member the template as it is now, and says whether any has changed. A member keeps its version. */
-export async function updateMembers(run: ClusterRun): Promise<boolean> {
+export async function updateMembers(run: ClusterRun, { dryRun = false } = {}): Promise<boolean> {
   let hasChanged = false;
   for (const row of run.members) {
     const { metadata, spec } = row.resource;
     if (metadata.deletionTimestamp || !spec.kubernetesVersion) continue;
-    hasChanged = (await applyMember(run, numberOf(run.row, row), spec.kubernetesVersion, false)) || hasChanged;
+    hasChanged = (await applyMember(run, numberOf(run.row, row), spec.kubernetesVersion, { dryRun })) || hasChanged;
   }
   return hasChanged;
 }
@@ -73,7 +75,7 @@ export async function recallMembers(run: ClusterRun, api: Cluster): Promise<bool
     const lastMember = Math.max(run.state.lastMember ?? 0, number);
     const note = { type: 'Adding', message: `${name}: its VM was found, and its record was not` };
     await run.intend((draft) => Object.assign(draft.private, { lastMember }), note);
-    await applyMember(run, number, reported ?? run.state.joinVersion ?? spec.version, true);
+    await applyMember(run, number, reported ?? run.state.joinVersion ?? spec.version, { createOnly: true });
     hasRecalled = true;
   }
   return hasRecalled;

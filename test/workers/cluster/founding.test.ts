@@ -6,7 +6,7 @@ import { readFileSync } from 'node:fs';
 import { createServer, type Server } from 'node:net';
 import { join } from 'node:path';
 import { createServer as createTlsServer } from 'node:tls';
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { restoreBackup, takeBackup } from '../../../server/transfer.ts';
 import { controlPlaneMember } from '../../../shared/cluster/members.ts';
 import { virtualAddress } from '../../../workers/providers/proxmox/placement/virtual-address.ts';
@@ -50,6 +50,24 @@ test('a first node whose API never answers is destroyed with its keys, and a new
   await yard.apply(clusterManifest('lab', { endpoint }));
   await yard.until('Machine', 'lab-cp-2', founding);
   expect(names(yard)).toEqual(['lab-cp-2']);
+});
+
+test('a failed first node gives way to a new spec although its deletion could not be stored at first', async () => {
+  const yard = await startBuilder();
+  const endpoint = await endpointOf();
+  await yard.apply(clusterManifest('lab', { endpoint }, { joinTimeout: '200ms' }));
+  await yard.until('Cluster', 'lab', showing({ phase: 'Failed' }));
+  const { store } = yard.service().deps;
+  const put = store.put.bind(store);
+  let hasRefused = false;
+  vi.spyOn(store, 'put').mockImplementation(async (row, alongside) => {
+    if (hasRefused || !row.resource.metadata.deletionTimestamp) return put(row, alongside);
+    hasRefused = true;
+    throw new Error('the disk is full');
+  });
+  await yard.apply(clusterManifest('lab', { endpoint }));
+  await yard.until('Machine', 'lab-cp-2', founding);
+  expect([hasRefused, names(yard)]).toEqual([true, ['lab-cp-2']]);
 });
 
 test("no node is made for an endpoint at which somebody else's server answers", async () => {
