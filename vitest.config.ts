@@ -12,7 +12,7 @@ const LONG = [
   'test/patterns/linear.test.ts',
   'test/releases/upgrade.test.ts',
   'test/shared/redis/outage.test.ts',
-  'test/workers/cluster/{out-of-reach,registry,upgrade-steps}.test.ts',
+  'test/workers/cluster/{former-members,out-of-reach,registry,upgrade-steps}.test.ts',
   'test/workers/device/{faults,workflows}.test.ts',
   'test/workers/karpenter/{claim/reconcile,claim/take-over,scheduling}.test.ts',
   'test/workers/mirror/{classes,losses,objects}.test.ts',

@@ -3,7 +3,6 @@
 import pTimeout from 'p-timeout';
 import type { ClusterPhase, ClusterStatus } from '../../events/cluster.ts';
 import { compareVersions } from '../../events/kubernetes-version.ts';
-import { numberInName } from '../../shared/cluster/members.ts';
 import { wake } from '../../shared/commit.ts';
 import { holds } from '../../shared/conditions.ts';
 import type { ClusterKeys } from '../../shared/pki.ts';
@@ -17,11 +16,11 @@ import { takeSnapshot, untilSnapshotMs } from './backup.ts';
 import { beginRestore, restoreObjection } from './bring-up.ts';
 import { type ControlPlaneFacts, decide, type MemberFacts, type Step } from './decide.ts';
 import { removeMember } from './etcd.ts';
-import { isMemberNode } from './members.ts';
+import { forgetFormerEtcdPods, forgetStaleNodes } from './former-members.ts';
 import { addMember, recallMembers, retireMember, updateMembers } from './membership.ts';
 import { observe } from './observe.ts';
 import { type ClusterEdit, type ClusterRun, report, type Summary, showCondition } from './run.ts';
-import { forgetControlPlaneNode, forgetEtcdPods, prepareUpgrade, upgradeAddons } from './upgrade-steps.ts';
+import { prepareUpgrade, upgradeAddons } from './upgrade-steps.ts';
 
 /** A process that has just connected waits this long for its first list of Nodes. */
 const FIRST_LIST_MS = 5000;
@@ -66,28 +65,6 @@ async function hasMovedOn({ deps, row, members }: ClusterRun): Promise<boolean> 
       ]),
     );
   return milestones(members) !== milestones(await findIn(deps.store, machinesByOwner, row.resource.metadata.uid));
-}
-
-const knownNames = ({ members, view }: ControlPlaneFacts): string[] =>
-  [...members, ...(view?.members ?? [])].map(({ name }) => name);
-
-/** A restored snapshot holds the Nodes of the old control plane, and a forced deletion may leave one. */
-async function forgetStaleNodes(run: ClusterRun, api: Cluster, facts: ControlPlaneFacts): Promise<void> {
-  const known = knownNames(facts);
-  for (const node of api.nodes.items()) {
-    const name = node.metadata?.name ?? '';
-    if (!isMemberNode(run.name, node) || known.includes(name)) continue;
-    await run.intend();
-    await forgetControlPlaneNode(api.kube, name);
-  }
-}
-
-async function forgetFormerEtcdPods(run: ClusterRun, api: Cluster, facts: ControlPlaneFacts): Promise<void> {
-  const isFormer = (name: string): boolean =>
-    numberInName(run.name, name) !== undefined && !knownNames(facts).includes(name) && !api.nodes.get(name);
-  await run.intend();
-  const nodes = await forgetEtcdPods(api.kube, isFormer);
-  if (nodes.length > 0) run.log.info({ nodes }, 'removed the etcd mirror pods of former members');
 }
 
 interface Scene {

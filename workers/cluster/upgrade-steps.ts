@@ -1,4 +1,4 @@
-import type { V1ConfigMap, V1DaemonSet, V1Deployment, V1Pod } from '@kubernetes/client-node';
+import type { V1ConfigMap, V1DaemonSet, V1Deployment } from '@kubernetes/client-node';
 import { parse } from 'yaml';
 import type { KubeClient } from '../../shared/kubernetes/client.ts';
 import { toYaml } from '../bootstrap/cloud-init/yaml-writer.ts';
@@ -9,7 +9,6 @@ import { applyManifests, type KubeObject } from './manifests.ts';
 const KUBEADM_CONFIG = '/api/v1/namespaces/kube-system/configmaps/kubeadm-config';
 const KUBE_PROXY = '/apis/apps/v1/namespaces/kube-system/daemonsets/kube-proxy';
 const CORE_DNS = '/apis/apps/v1/namespaces/kube-system/deployments/coredns';
-const SYSTEM_PODS = '/api/v1/namespaces/kube-system/pods';
 
 /** The CoreDNS that kubeadm installs, by minor version, newest first. All of them read the Corefile of the oldest. */
 const CORE_DNS_VERSIONS: [minor: number, tag: string][] = [
@@ -90,28 +89,4 @@ async function raiseImage(kube: KubeClient, path: string, name: string, tag: str
   if (!image || !current || current.localeCompare(tag, 'en', { numeric: true }) >= 0) return;
   const containers = [{ name, image: `${image.slice(0, -current.length)}${tag}` }];
   await kube.patch(path, { spec: { template: { spec: { containers } } } }, 'strategic');
-}
-
-/** Removes the Node of a control-plane machine that is gone, and the mirror pods by which a join would look for its etcd. */
-export async function forgetControlPlaneNode(kube: KubeClient, nodeName: string): Promise<void> {
-  const query = { labelSelector: 'tier=control-plane', fieldSelector: `spec.nodeName=${nodeName}` };
-  for (const pod of await kube.list<V1Pod>(SYSTEM_PODS, query)) {
-    await kube.delete(`${SYSTEM_PODS}/${pod.metadata?.name}`, { gracePeriodSeconds: 0 });
-  }
-  await kube.delete(`/api/v1/nodes/${encodeURIComponent(nodeName)}`);
-}
-
-/**
- * Removes the etcd mirror pods of the nodes that `isGone` names, and gives those nodes. Such a pod outlasts its Node by
- * a minute, and so may be in a snapshot. A join that finds only that one waits for its etcd until it gives up.
- */
-export async function forgetEtcdPods(kube: KubeClient, isGone: (nodeName: string) => boolean): Promise<string[]> {
-  const forgotten: string[] = [];
-  const pods = await kube.list<V1Pod>(SYSTEM_PODS, { labelSelector: 'tier=control-plane,component=etcd' });
-  for (const { metadata, spec } of pods) {
-    if (!spec?.nodeName || !isGone(spec.nodeName)) continue;
-    await kube.delete(`${SYSTEM_PODS}/${metadata?.name}`, { gracePeriodSeconds: 0 });
-    forgotten.push(spec.nodeName);
-  }
-  return forgotten;
 }

@@ -3,12 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { applyManifests, parseManifests } from '../../../workers/cluster/manifests.ts';
-import {
-  forgetEtcdPods,
-  initHasFinished,
-  prepareUpgrade,
-  upgradeAddons,
-} from '../../../workers/cluster/upgrade-steps.ts';
+import { initHasFinished, prepareUpgrade, upgradeAddons } from '../../../workers/cluster/upgrade-steps.ts';
 import { type ControlPlane, lacksControlPlane, startControlPlane } from '../../support/control-plane.ts';
 import { scratchFiles } from '../../support/scratch-files.ts';
 
@@ -29,22 +24,6 @@ describe.skipIf(lacksControlPlane())('in a real API server', () => {
   });
   afterAll(() => cluster?.stop());
   const apply = (text: string) => applyManifests(cluster.client, parseManifests(text, 'addon'));
-
-  test("a former member's etcd mirror pod goes, and no other pod", async () => {
-    const pods = '/api/v1/namespaces/kube-system/pods';
-    for (const [component, nodeName] of [
-      ['etcd', 'gone'],
-      ['etcd', 'here'],
-      ['other', 'gone'],
-    ]) {
-      const annotations = { 'kubernetes.io/config.mirror': 'hash' };
-      const metadata = { name: `${component}-${nodeName}`, labels: { component, tier: 'control-plane' }, annotations };
-      await cluster.client.create(pods, { metadata, spec: { nodeName, containers: [{ name: 'a', image: 'a' }] } });
-    }
-    expect(await forgetEtcdPods(cluster.client, (name) => name === 'gone')).toEqual(['gone']);
-    const left = await cluster.client.list(pods, { labelSelector: 'tier=control-plane' });
-    expect(left.map(({ metadata }) => metadata.name)).toEqual(['etcd-here', 'other-gone']);
-  });
 
   test('manifests are applied in any order, and what was changed or deleted comes back', async () => {
     const text = `
