@@ -3,7 +3,7 @@ import { MachineFailure } from '../errors.ts';
 import type { InstanceFacts, Provider } from '../provider.ts';
 import { isWarm, type ProviderLaunch } from '../run.ts';
 import { ensureWithBakes, noteBakeWanted } from './bake/launch.ts';
-import { holdWhileCloned, unlessUnusedBake, userOfBake } from './bake/removal.ts';
+import { holdWhileCloned, unlessUnusedBake } from './bake/removal.ts';
 import { askHostName, sealVm } from './bake/seal.ts';
 import { nodeClassReconciler } from './class/reconcile.ts';
 import { isProxmoxError } from './client/errors.ts';
@@ -99,7 +99,7 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
     reconcilers: {
       Placement: placementReconciler(deps),
       Disk: diskReconciler(deps),
-      ProxmoxNodeClass: nodeClassReconciler(deps, userOfBake),
+      ProxmoxNodeClass: nodeClassReconciler(deps),
       ProxmoxTemplate: templateReconciler(deps),
       ProxmoxUnmanagedTemplate: unmanagedTemplateReconciler(deps),
     },

@@ -14,7 +14,7 @@ import type { Region } from './region.ts';
 import { hostPath } from './template/calls.ts';
 import { imageOwner } from './template/image.ts';
 import { builderOf } from './template/run.ts';
-import { userOf } from './template/users.ts';
+import { userOf } from './template-users.ts';
 import { destroyVm } from './vm/destroy.ts';
 import { partialCloneDisks } from './vm/partial-clone.ts';
 import { finish, type VmTarget, type VmWork } from './vm/vm-work.ts';

@@ -1,14 +1,10 @@
 // A bake goes as any Machine does, once nothing needs its template.
 
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
-import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { showProgress } from '../../run.ts';
-import type { BakeUser } from '../class/reconcile.ts';
-import { isProxmoxError } from '../client/errors.ts';
-import { type ProxmoxDeps, regionNamed } from '../deps.ts';
+import type { ProxmoxDeps } from '../deps.ts';
 import type { ProxmoxRun } from '../launch-state.ts';
-import { markerOf } from '../marker.ts';
-import { machineUsing, userOf } from '../template/users.ts';
+import { userOf, userOfBake } from '../template-users.ts';
 import { handMadeTemplate, type TemplateObjection } from '../vm/destroy.ts';
 import type { VmConfig } from '../vm-config.ts';
 
@@ -24,19 +20,6 @@ export const unlessUnusedBake: TemplateObjection = async (work, config) => {
   const user = await userOf(work.deps, { region: work.region.name, host, vmid }, config);
   return user && `template ${vmid} stays while ${user}`;
 };
-
-/** What needs the bake although no Machine does, such as a VM that was kept. The removal deals with a failed read. */
-async function otherUser(deps: ProxmoxDeps, vm: VmIntent, uid: string): Promise<string | undefined> {
-  try {
-    const config = await regionNamed(deps, vm.region).config(vm.host, vm.vmid);
-    return markerOf(config.description, vm.vmid)?.uid === uid ? await userOf(deps, vm, config) : undefined;
-  } catch (error) {
-    if (isProxmoxError(error)) return undefined;
-    throw error;
-  }
-}
-
-export const userOfBake: BakeUser = async (deps, vm, uid) => (await machineUsing(deps, vm)) ?? otherUser(deps, vm, uid);
 
 const RECHECK_AGES = 6;
 

@@ -2,29 +2,26 @@ import { amend, erase, timestamp, wake } from '../../../../shared/commit.ts';
 import { setCondition } from '../../../../shared/conditions.ts';
 import { formatZone } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
-import type { VmIntent } from '../../../../shared/store/machine-state.ts';
 import { keyOf } from '../../../../shared/store/records.ts';
 import type { Row } from '../../../../shared/store/store.ts';
 import type { Reconciler } from '../../../runner.ts';
 import type { Problem } from '../../provider.ts';
 import { type ClassDeps, type ProxmoxDeps, regionNamed } from '../deps.ts';
 import { missingSecurityGroups } from '../firewall.ts';
+import { userOfBake } from '../template-users.ts';
 import { keepBakes, removeBakes } from './bakes.ts';
 import { type ClassPlan, resolveClass } from './resolve-class.ts';
 import { keepWarm } from './warm-pool.ts';
 
-/** Who needs a bake's template just now, in words. */
-export type BakeUser = (deps: ProxmoxDeps, vm: VmIntent, uid: string) => Promise<string | undefined>;
-
-export function nodeClassReconciler(deps: ProxmoxDeps, userOfBake: BakeUser): Reconciler {
-  return { concurrency: 4, reconcile: (name) => reconcile(deps, name, userOfBake) };
+export function nodeClassReconciler(deps: ProxmoxDeps): Reconciler {
+  return { concurrency: 4, reconcile: (name) => reconcile(deps, name) };
 }
 
 /** Shows where a class can launch, and keeps its bakes and warm VMs. Running Machines need nothing of it to be deleted. */
-async function reconcile(deps: ProxmoxDeps, name: string, userOfBake: BakeUser): Promise<Outcome> {
+async function reconcile(deps: ProxmoxDeps, name: string): Promise<Outcome> {
   const row = await deps.store.get('ProxmoxNodeClass', name);
   if (!row) return undefined;
-  if (row.resource.metadata.deletionTimestamp) return deleteClass(deps, row, userOfBake);
+  if (row.resource.metadata.deletionTimestamp) return deleteClass(deps, row);
   const plan = await showClass(deps, row);
   const zones = plan.problem ? [] : plan.zones;
   const baking = await keepBakes(deps, row.resource, zones);
@@ -33,7 +30,7 @@ async function reconcile(deps: ProxmoxDeps, name: string, userOfBake: BakeUser):
 }
 
 /** The class goes after its warm VMs and bakes, but does not wait for a bake that a launch or a linked clone needs. */
-async function deleteClass(deps: ProxmoxDeps, row: Row<'ProxmoxNodeClass'>, userOfBake: BakeUser): Promise<Outcome> {
+async function deleteClass(deps: ProxmoxDeps, row: Row<'ProxmoxNodeClass'>): Promise<Outcome> {
   const bakes = await removeBakes(deps, row.resource);
   const warm = await keepWarm(deps, row.resource, { zones: [], unread: [] });
   if (warm.count > 0) return again(5000, 'its warm VMs are being removed');

@@ -9,6 +9,7 @@ import type { Reconciler } from '../../../runner.ts';
 import { isNetworkAddress } from '../addresses.ts';
 import { regionNamed, type TemplateDeps } from '../deps.ts';
 import { tagRefusal } from '../tags.ts';
+import { userOf } from '../template-users.ts';
 import { hostPath, perform } from './calls.ts';
 import { recoverBuilds } from './existing.ts';
 import { imageFile, removeImage } from './image.ts';
@@ -16,7 +17,6 @@ import { locateBuild } from './locate.ts';
 import { attempt, Busy, type Obstacle, type TemplateRun, templateRun } from './run.ts';
 import { type Supply, supplyHosts } from './supply.ts';
 import { offerZones } from './unmanaged.ts';
-import { userOf } from './users.ts';
 
 const BUSY_POLL_MS = 1000;
 

@@ -1,9 +1,11 @@
-import type { ProxmoxNodeClass } from '../../../../events/resources.ts';
-import { parseZone, type TemplateZone } from '../../../../shared/providers/proxmox-hosts.ts';
-import { ignoreMissing } from '../client/errors.ts';
-import { regionNamed, type TemplateDeps } from '../deps.ts';
-import { baseVmidOf, drivesOf, storageOf, tagsOf, type VmConfig } from '../vm-config.ts';
-import { matchesTemplate } from './unmanaged.ts';
+import type { ProxmoxNodeClass } from '../../../events/resources.ts';
+import { parseZone, type TemplateZone } from '../../../shared/providers/proxmox-hosts.ts';
+import type { VmIntent } from '../../../shared/store/machine-state.ts';
+import { ignoreMissing, isProxmoxError } from './client/errors.ts';
+import { regionNamed, type TemplateDeps } from './deps.ts';
+import { markerOf } from './marker.ts';
+import { matchesTemplate } from './template/unmanaged.ts';
+import { baseVmidOf, drivesOf, storageOf, tagsOf, type VmConfig } from './vm-config.ts';
 
 /** Who still needs a VM template, in words. `config` has just been read, and so is everything else that decides. */
 export async function userOf(deps: TemplateDeps, zone: TemplateZone, config: VmConfig): Promise<string | undefined> {
@@ -16,8 +18,21 @@ export async function userOf(deps: TemplateDeps, zone: TemplateZone, config: VmC
   return (await machineUsing(deps, zone)) ?? (clone && `the linked clone ${clone} builds on it`);
 }
 
+/** Who needs the template of the bake with this uid, in words. Its removal deals with a failed read. */
+export async function userOfBake(deps: TemplateDeps, vm: VmIntent, uid: string): Promise<string | undefined> {
+  const machine = await machineUsing(deps, vm);
+  if (machine) return machine;
+  try {
+    const config = await regionNamed(deps, vm.region).config(vm.host, vm.vmid);
+    return markerOf(config.description, vm.vmid)?.uid === uid ? await userOf(deps, vm, config) : undefined;
+  } catch (error) {
+    if (isProxmoxError(error)) return undefined;
+    throw error;
+  }
+}
+
 /** The Machine that needs a VM template, in words. */
-export async function machineUsing({ store }: TemplateDeps, zone: TemplateZone): Promise<string | undefined> {
+async function machineUsing({ store }: TemplateDeps, zone: TemplateZone): Promise<string | undefined> {
   for (const { resource, private: state } of await store.view('Machine')) {
     const vm = state.launch?.vm;
     if (vm?.region !== zone.region || vm.source?.vmid !== zone.vmid) continue;
