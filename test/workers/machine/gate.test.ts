@@ -185,12 +185,14 @@ describe('a roll', () => {
 
   test('counts a member as down that only its record calls Ready', async () => {
     const yard = await startYard(unswept);
-    await launchPool(yard, 'p', { machines: { a: {}, b: {} }, update });
+    // A member without a fixed address keeps asking its guest for one, and so would notice the stop.
+    const b = { address: '192.0.2.22/24', gateway: '192.0.2.1' };
+    await launchPool(yard, 'p', { machines: { a: {}, b }, update });
     await yard.sim.setVmRunning(vmNamed(yard, 'b').vmid, false);
     const own = stops(yard);
     // The shared list of VMs may be this old.
     await sleep(200);
-    await yard.apply(poolManifest('p', { machines: { a: { dns: ['192.0.2.53'] }, b: {} }, update }));
+    await yard.apply(poolManifest('p', { machines: { a: { dns: ['192.0.2.53'] }, b }, update }));
     await expect
       .poll(() => yard.logs.join())
       .toContain("the instance stays: its pool's budget is spent, as b is not Ready");
