@@ -7,6 +7,7 @@ import { findIn, type Index, type Row } from '../../../../shared/store/store.ts'
 import type { Pending } from '../../provider.ts';
 import { addLoad, hostLoads, untakenStandbys } from '../capacity.ts';
 import type { ProxmoxDeps } from '../deps.ts';
+import type { Inventory } from '../inventory.ts';
 import type { ProxmoxRun } from '../launch-state.ts';
 import type { Region } from '../region.ts';
 
@@ -27,11 +28,19 @@ const standbysByHost: Index<'Machine'> = {
 const isLeaving = ({ resource, private: state }: MachineRow): boolean =>
   Boolean(resource.metadata.deletionTimestamp || state.failure || state.launch?.abandoned || state.takenBy);
 
-const worthOf = (row: MachineRow): number => (isLeaving(row) ? 0 : row.resource.status.phase === 'Warm' ? 2 : 1);
-
-/** The standbys that can give way. Those that are leaving anyway come first, and then those that are not up yet. */
-export const firstToGo = (machines: MachineRow[]): MachineRow[] =>
-  untakenStandbys(machines).sort((a, b) => worthOf(a) - worthOf(b));
+/**
+ * The standbys of a region that can give way. Those that are leaving anyway come first, and then those that are not up
+ * yet. One that runs under a lock, as while Proxmox backs it up, cannot be stopped, and comes last.
+ */
+export function firstToGo(machines: MachineRow[], region: string, { guests }: Inventory): MachineRow[] {
+  function rankOf(row: MachineRow): number {
+    const listed = guests.get(row.private.launch?.vm?.vmid ?? 0);
+    if (listed?.locked && listed.running) return isLeaving(row) ? 3 : 4;
+    return isLeaving(row) ? 0 : row.resource.status.phase === 'Warm' ? 2 : 1;
+  }
+  const standbys = untakenStandbys(machines).filter((row) => row.private.launch?.vm?.region === region);
+  return standbys.sort((a, b) => rankOf(a) - rankOf(b));
+}
 
 /** Deletes a standby. Its own life cycle then takes it through the gate, and its class makes another. */
 export async function giveWay(deps: ProxmoxDeps, standby: MachineRow, message: string): Promise<void> {
@@ -55,13 +64,18 @@ export async function makeRoom({ deps, region, run, vm }: Arrival, host = vm.hos
   if (run.state.standby || (await findIn(deps.store, standbysByHost, `${region.name}/${host}`)).length === 0)
     return undefined;
   const machines = await deps.store.view('Machine');
-  const standbys = firstToGo(machines).filter((row) => standbysByHost.groupOf(row) === `${region.name}/${host}`);
-  const loadWithin = async (maxAgeMs?: number) =>
-    hostLoads(region.name, await region.inventory(maxAgeMs), machines, deps).find(({ name }) => name === host);
-  let load = await loadWithin();
+  async function look(maxAgeMs?: number) {
+    const inventory = await region.inventory(maxAgeMs);
+    const isHere = (row: MachineRow): boolean => standbysByHost.groupOf(row) === `${region.name}/${host}`;
+    return {
+      load: hostLoads(region.name, inventory, machines, deps).find(({ name }) => name === host),
+      standbys: firstToGo(machines, region.name, inventory).filter(isHere),
+    };
+  }
+  let { load, standbys } = await look();
   const isCrowded = (): boolean => Boolean(load && (load.usedMemory > load.memory || load.usedCpu > load.cpu));
   // An older list may show a VM that has gone since, and one more standby would go for it.
-  if (isCrowded() && !standbys.every(isLeaving)) load = await loadWithin(0);
+  if (isCrowded() && !standbys.every(isLeaving)) ({ load, standbys } = await look(0));
 
   const running: string[] = [];
   for (const standby of standbys) {

@@ -127,11 +127,11 @@ async function freeAddresses(
   macOf: (nic: string) => string,
 ): Promise<Unplaceable | undefined> {
   if (request.isStandby) return undefined;
+  const { region } = option.zone;
   const holders = new Map(
-    firstToGo(round.machines).flatMap((row) => {
-      const { region, nics = [] } = row.private.launch?.vm ?? {};
-      return region === option.zone.region ? staticAddresses(nics).map((address) => [address, row] as const) : [];
-    }),
+    firstToGo(round.machines, region, (await round.view(region)).inventory).flatMap((row) =>
+      staticAddresses(row.private.launch?.vm?.nics ?? []).map((address) => [address, row] as const),
+    ),
   );
   const nics = await nicsFor(round, request, option, macOf, [...holders.keys()]).catch(() => []);
   const standbys = new Set(staticAddresses(nics).flatMap((address) => holders.get(address) ?? []));

@@ -292,6 +292,24 @@ describe.skipIf(lacksControlPlane())('running standbys', () => {
     await settled(yard);
   });
 
+  test.each([
+    ['room', 0],
+    ['room', 1],
+    ['address', 0],
+    ['address', 1],
+  ])('of two, the one that is not locked gives up its %s (%i is locked)', async (scarce, index) => {
+    const limit = scarce === 'room' ? { memory: 8 } : { template: POOL };
+    const { yard } = await yardWithStandby(
+      { ...limit, config: { proxmox: { inventoryAge: '1ms' } } },
+      { 'nodeyard.dev/warm': '2', 'nodeyard.dev/address-ranges': '192.0.2.50-192.0.2.51' },
+    );
+    const both = await standbys(yard, 2);
+    const [locked, other] = [both[index].vmid, both[1 - index].vmid];
+    yard.sim.updateVm(locked, { lock: 'backup' });
+    await join(yard, 'a', { resources: { cpu: 1, memory: '3Gi' } });
+    expect([yard.sim.vm(locked).running, yard.sim.vm(other)]).toEqual([true, undefined]);
+  });
+
   test("none holds a mirror's password: only one from a bake boots", async () => {
     const install = { aptMirror: 'https://me:swordfish@mirror.example.test/debian' };
     const yard = await startYard(optionsFor({ config: { install } }));
