@@ -3,7 +3,7 @@
 
 import { shellWord } from '../../shared/shell.ts';
 import type { BakeRecipe } from '../../shared/store/machine-state.ts';
-import { FORGET_INSTANCE, type InstallSettings, installScript } from './cloud-init/install.ts';
+import { credentialsIn, FORGET_INSTANCE, type InstallSettings, installScript } from './cloud-init/install.ts';
 import { mergeCloudConfig } from './cloud-init/merge.ts';
 import { defaultNetworkConfig } from './cloud-init/network-config.ts';
 import type { SeedFiles, SeedInput } from './cloud-init/seed-input.ts';
@@ -69,10 +69,6 @@ export function readBakeReport(hostname: string): BakeReport {
 
 const WORK = '/run/nodeyard/bake';
 const SEED = `${WORK}/seed`;
-
-/** The `user:password@` of each mirror that has one. */
-const credentialsIn = (install: InstallSettings): string[] =>
-  Object.values(install).flatMap((value) => /^https?:\/\/([^/]+@)/.exec(value ?? '')?.[1] ?? []);
 
 /** The folders into which the install writes its mirrors' addresses. */
 const SOURCE_FOLDERS = '/etc/apt/sources.list.d /var/lib/nodeyard';

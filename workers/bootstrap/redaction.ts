@@ -17,6 +17,7 @@ const NOT_A_VALUE =
 const TAKES_PASSWORD_FLAG = /login|sshpass|mysql|useradd|usermod/;
 const LONGEST_VALUE = 1024;
 const LONGEST_NAME = 64;
+const SHORTEST_GUESS = 4;
 /** For all of a text's compressed files together. */
 const MAX_UNPACKED_BYTES = 256 * 1024;
 
@@ -49,25 +50,32 @@ function namedValues(line: string): string[] {
   return values;
 }
 
-/** The passwords in `https://user:x@host`, `-u user:x`, `login -p x` and `echo user:x | chpasswd`. */
-function passwordsIn(line: string): string[] {
-  const words = line.split(/\s+/).map(unquoted);
-  const [isForChpasswd, takesFlag] = [line.includes('chpasswd'), TAKES_PASSWORD_FLAG.test(line)];
-  const afterColon = (word: string): string => word.slice(word.indexOf(':') + 1);
-  return words.flatMap((word, index) => {
-    const [scheme, at, flag = ''] = [word.indexOf('://'), word.lastIndexOf('@'), words[index - 1]];
-    if (scheme >= 0 && at > scheme) return afterColon(word.slice(scheme + 3, at));
-    if (word.includes(':') && (isForChpasswd || ['-u', '--user'].includes(flag))) return afterColon(word);
-    return takesFlag && flag === '-p' ? word : [];
-  });
-}
-
 /** Whether it has a long stretch in which letters mix with digits, or small letters with capitals. */
 const looksRandom = (word: string): boolean =>
   word.split(/[-_/]/).some((part) => {
     const isMixedCase = /[a-z]/.test(part) && /[A-Z]/.test(part);
     return (part.length >= 12 && /\d/.test(part) && /[a-z]/i.test(part)) || (part.length >= 24 && isMixedCase);
   });
+
+/** The password in a URL's `user:password`, and a token that stands for the user. */
+function secretsInUserInfo(userInfo: string): string[] {
+  const [user = '', ...rest] = userInfo.split(':');
+  const password = rest.join(':');
+  return password.length < SHORTEST_GUESS || looksRandom(user) ? [user, password] : [password];
+}
+
+/** The passwords in `https://user:x@host`, `-u user:x`, `login -p x` and `echo user:x | chpasswd`. */
+function passwordsIn(line: string): string[] {
+  const words = line.split(/\s+/).map(unquoted);
+  const [isForChpasswd, takesFlag] = [line.includes('chpasswd'), TAKES_PASSWORD_FLAG.test(line)];
+  return words.flatMap((word, index) => {
+    const [scheme, at, flag = ''] = [word.indexOf('://'), word.lastIndexOf('@'), words[index - 1]];
+    if (scheme >= 0 && at > scheme) return secretsInUserInfo(word.slice(scheme + 3, at));
+    if (word.includes(':') && (isForChpasswd || ['-u', '--user'].includes(flag)))
+      return word.slice(word.indexOf(':') + 1);
+    return takesFlag && flag === '-p' ? word : [];
+  });
+}
 
 const wordsOf = (text: string): string[] => text.split(/[^\w+/-]/);
 const linesOf = (text: string): string[] => text.split('\n').map((line) => line.trim());
@@ -114,8 +122,6 @@ function secretsInYaml(text: string): string[] {
   });
   return found.flat();
 }
-
-const SHORTEST_GUESS = 4;
 
 type Written = Pick<SeedInput, 'userData' | 'password' | 'templates' | 'values' | 'install'>;
 

@@ -11,7 +11,7 @@ import { again, type Outcome } from '../../shared/queue/queue.ts';
 import type { BakeRecipe } from '../../shared/store/machine-state.ts';
 import { StoreUnavailableError } from '../../shared/store/store.ts';
 import { bakeSeed } from '../bootstrap/bake.ts';
-import { installSettings } from '../bootstrap/cloud-init/install.ts';
+import { credentialsIn, installSettings } from '../bootstrap/cloud-init/install.ts';
 import { joinMode, SeedError, type SeedFiles, type SeedInput } from '../bootstrap/cloud-init/seed-input.ts';
 import { parseVersion } from '../bootstrap/join/method.ts';
 import { JOIN_METHODS, joinMismatch, methodOf } from '../bootstrap/join/methods.ts';
@@ -44,7 +44,7 @@ export async function prepareSeed(run: MachineRun, target: SeedTarget): Promise<
   if (standby) {
     // One from a bake installs nothing, so it need not know the mirrors, whose URLs may hold passwords.
     const install = run.status.bake ? installSettings.parse({ sandboxImage: standby.sandboxImage }) : deps.install;
-    if (secretsOfInstall(install).length > 0) {
+    if (credentialsIn(install).length > 0) {
       const message = 'it has no bake to boot from, and must not hold the password in a URL under "install"';
       throw new MachineFailure('MirrorPassword', message);
     }

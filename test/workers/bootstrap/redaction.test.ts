@@ -77,6 +77,15 @@ test("a password in a URL goes even if it is a plain word, and a mirror's goes w
   expect(redactFor({ install })('mirror.example refused swordfish')).toBe('mirror.example refused [redacted]');
 });
 
+test.each(['swordfish', 'swordfish:', 'swordfish:x', '4f9a1c77b2e84d03aa51:x-oauth-basic'])(
+  "a token goes that stands for the user in a mirror's URL: %s",
+  (credentials) => {
+    const [token] = credentials.split(':');
+    const install = { aptMirror: `https://${credentials}@mirror.example/debian` };
+    expect(redactFor({ install })(`mirror.example refused ${token}`)).toBe('mirror.example refused [redacted]');
+  },
+);
+
 test('what explains a failure stays readable', () => {
   const userData = `#cloud-config
 ssh_pwauth: false

@@ -50,6 +50,10 @@ export const installSettings = z
   .prefault({});
 export type InstallSettings = z.infer<typeof installSettings>;
 
+/** The `user:password@` or `token@` of each mirror that has one. */
+export const credentialsIn = (install: InstallSettings): string[] =>
+  Object.values(install).flatMap((value) => /^https?:\/\/([^/]+@)/.exec(value ?? '')?.[1] ?? []);
+
 // At first boot the image's own timers often hold apt's lock. `install` can wait for it, but `update` must be retried.
 const PRELUDE = `#!/bin/sh
 set -eu

@@ -7,9 +7,9 @@ import type { ProxmoxNodeClassSpec } from '../../../../events/proxmox-node-class
 import { GiB } from '../../../../events/quantity.ts';
 import { type InstanceType, type Size, sizeOf } from '../../../../shared/instance-types.ts';
 import type { InstallSettings } from '../../../bootstrap/cloud-init/install.ts';
+import { credentialsIn } from '../../../bootstrap/cloud-init/install.ts';
 import { keysOfCloudConfig, UserText } from '../../../bootstrap/cloud-init/merge.ts';
 import { given } from '../../../bootstrap/cloud-init/seed-input.ts';
-import { secretsOfInstall } from '../../../bootstrap/redaction.ts';
 import { resources } from '../../../bootstrap/template-data.ts';
 import { diskGiBOf } from '../capacity.ts';
 import { withNetworks } from '../networks.ts';
@@ -61,7 +61,7 @@ export function classMisfit(facts: ClassFacts): Misfit | undefined {
   if (images.some((image) => image.agent && !hasAgent(image))) {
     return { reason: 'NoAgent', message: 'its template turns off the guest agent, through which a standby reports' };
   }
-  if (!bake && secretsOfInstall(install).length > 0) {
+  if (!bake && credentialsIn(install).length > 0) {
     const message = 'a URL under "install" has a password, which a standby would hold. Set nodeyard.dev/bake: "true"';
     return { reason: 'MirrorPassword', message };
   }

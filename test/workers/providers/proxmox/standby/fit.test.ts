@@ -84,6 +84,9 @@ test.each([
   ['PciDevice', { images: [image, { ...image, hostpci0: 'mapping=gpu' }] }],
   ['NoAgent', { images: [{ ...image, agent: '0' }] }],
   ['MirrorPassword', { install: { aptMirror: 'https://me:swordfish@mirror.example.test' } }],
+  ['MirrorPassword', { install: { aptMirror: 'https://me:pw@mirror.example.test' } }],
+  ['MirrorPassword', { install: { kubernetesRepository: 'https://swordfish:@mirror.example.test' } }],
+  [undefined, { install: { aptMirror: 'https://mirror.example.test/@team/debian' } }],
   [undefined, { install: { aptMirror: 'https://me:swordfish@mirror.example.test' }, bake: true }],
   ['ClassTemplates', { templates: { 'network-config': 'version: 2' } }],
 ])('the misfit of a class is %s', (reason, facts) => {
