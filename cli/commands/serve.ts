@@ -1,4 +1,5 @@
 import { resolve } from 'node:path';
+import { setFlagsFromString } from 'node:v8';
 import { Command, Option } from 'commander';
 import { type StoreFlags, storeFlags, storeSettings } from '../serve/store-flags.ts';
 import { DEFAULT_PORT, examples, type ListenFlags, listenFlags } from './options.ts';
@@ -42,6 +43,9 @@ async function serve(flags: ServeFlags): Promise<void> {
   const log = createLog(flags.logLevel);
   const adminToken = await findAdminToken(backend.dataDir);
   const service = await startService({ config, backend, log, role, host, port, devicePort, adminToken });
+  // On a machine with much memory, V8 would let the heap grow to four times what is in use before it collects.
+  // This comes after the imports, as a changed flag makes Node compile its own modules anew.
+  setFlagsFromString('--heap-growing-percent=150');
   await runUntil(end, service, {
     dataDir: role === 'worker' ? undefined : backend.dataDir,
     onReady() {
