@@ -10,6 +10,8 @@ import { startRedis } from '../support/redis.ts';
 import { until } from '../support/until.ts';
 import { onStage, TOKEN } from './stage.ts';
 
+const TURNS = 12;
+
 const autocannon = createRequire(import.meta.url).resolve('autocannon/autocannon.js');
 const body = JSON.stringify({ spec: { classRef: { name: 'default' }, resources: { cpu: 2, memory: '4Gi' } } });
 
@@ -56,42 +58,64 @@ async function onRedis<T>(use: (url: string) => Promise<T>): Promise<T> {
 /** The whole embedded service: its workers place and launch the new Machines meanwhile. */
 export const ourIngest = (main?: string) => onStage({ main }, ({ url }) => load(WAYS.rest(url)));
 
-const bareIngest = (redisUrl = '') =>
+const onBareRoute = <T>(redisUrl: string, use: (url: string) => Promise<T>) =>
   inFolder(async (dir) => {
     const server = fork(new URL('bare-route.ts', import.meta.url), [dir, redisUrl]);
     try {
-      return await load(WAYS.rest((await once(server, 'message'))[0]));
+      return await use((await once(server, 'message'))[0]);
     } finally {
       server.kill();
       await once(server, 'exit');
     }
   });
 
-/** An API process. It queues a job for each Machine, and no worker takes them. */
-const apiIngest = (redisUrl: string, way: keyof typeof WAYS) =>
+/** An API process. It wakes each Machine, and no worker takes them. */
+const onApi = <T>(redisUrl: string, use: (url: string) => Promise<T>) =>
   inFolder(async (cwd) => {
     const flags = ['--port', '0', '--role', 'api', '--redis', redisUrl];
     const server = spawnNodeyard(['serve', ...flags], { cwd, env: { NODEYARD_TOKEN: TOKEN } });
     try {
       const url = () => /listening on ([^"]+)/.exec(server.stderr())?.[1] ?? '';
       await until('nodeyard to listen', url, { timeoutMs: 60_000 });
-      return await load(WAYS[way](url()));
+      return await use(url());
     } finally {
       await server.stop();
     }
   });
 
+/** Loads two targets in short turns, as a virtual core's speed can halve from one moment to the next. */
+async function inTurns(targets: string[][]) {
+  const sides = targets.map((target) => ({ target, perSecond: 0, p99Ms: 0 }));
+  for (const { target } of sides) await fire(target, 2);
+  for (let turn = 0; turn < TURNS; turn++) {
+    for (const side of turn % 2 ? sides.toReversed() : sides) {
+      const { perSecond, p99Ms } = await fire(side.target, 2);
+      side.perSecond += perSecond / TURNS;
+      side.p99Ms = Math.max(side.p99Ms, p99Ms);
+    }
+  }
+  return sides.map(({ perSecond, p99Ms }) => ({ perSecond, p99Ms }));
+}
+
+/** The bare route and an API process, each on a Redis of its own. */
+const bareAndApi = (way: keyof typeof WAYS) =>
+  onRedis((bareRedis) =>
+    onBareRoute(bareRedis, (bare) =>
+      onRedis((apiRedis) => onApi(apiRedis, (api) => inTurns([WAYS.rest(bare), WAYS[way](api)]))),
+    ),
+  );
+
 export async function ingest() {
-  const [bare, ours] = [await bareIngest(), await ourIngest()];
-  const bareOnRedis = await onRedis(bareIngest);
-  const api = await onRedis((url) => apiIngest(url, 'rest'));
-  const apiEvents = await onRedis((url) => apiIngest(url, 'events'));
+  // These two cannot take turns: the workers would go on launching during the bare route's.
+  const [bare, ours] = [await onBareRoute('', (url) => load(WAYS.rest(url))), await ourIngest()];
+  const [bareOnRedis, api] = await bareAndApi('rest');
+  const [bareBesideEvents, apiEvents] = await bareAndApi('events');
   return {
     ingestToBare: ours.perSecond / bare.perSecond,
     ingestP99Ms: ours.p99Ms,
     apiIngestToBare: api.perSecond / bareOnRedis.perSecond,
     apiIngestP99Ms: api.p99Ms,
-    apiEventsToBare: apiEvents.perSecond / bareOnRedis.perSecond,
-    ingest: { bare, ours, bareOnRedis, api, apiEvents },
+    apiEventsToBare: apiEvents.perSecond / bareBesideEvents.perSecond,
+    ingest: { bare, ours, bareOnRedis, api, bareBesideEvents, apiEvents },
   };
 }
