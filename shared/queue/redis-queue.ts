@@ -10,13 +10,14 @@ import type { Outcome, Queue } from './queue.ts';
 import { makeDue, overdue, watchDelays } from './redis-delays.ts';
 
 const DEFAULT_LOCK_MS = 15_000;
-/** Thousands of wakes sent at once would spend their deadline waiting for each other. */
-const WAKES_IN_FLIGHT = 100;
-const WAKES_PER_BATCH = 50;
+/** Thousands of jobs sent at once would spend their deadline waiting for each other. */
+const JOBS_IN_FLIGHT = 100;
+/** `makeDue` puts a whole batch into one command, to which Lua can pass fewer than 4,000 keys. */
+const WAKES_PER_BATCH = 500;
 /** For up to this many wakes at once, even a process without workers makes a job for each. */
 const FEW_WAKES = 3;
 /** After such a process has handed over a burst, it collects further wakes for this long. */
-const BURST_GAP_MS = 10;
+const BURST_GAP_MS = 25;
 
 interface RedisQueueOptions {
   /** How long a worker may be silent before its keys go to another. */
@@ -34,7 +35,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
   const queues = new Map<string, JobQueue<KeyJob['data']>>();
   const wakes = new Map<string, Batcher<Key, unknown>>();
   const shifts = new Map<AbortController, Promise<void>>();
-  const inTurn = pLimit(WAKES_IN_FLIGHT);
+  const inTurn = pLimit(JOBS_IN_FLIGHT);
   const unsent = new Set<Promise<unknown>>();
   let gap = Promise.resolve();
 
@@ -72,7 +73,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
     if (handsOver) gap = sleep(BURST_GAP_MS);
     const marked = handsOver && makeDue(prompt, [delaySet(kind)], keys.slice(1));
     const jobs = (handsOver ? keys.slice(0, 1) : keys).map((key) =>
-      queueOf(kind).add('run', { key }, { deduplication: { id: key, keepLastIfActive: true } }),
+      inTurn(() => queueOf(kind).add('run', { key }, { deduplication: { id: key, keepLastIfActive: true } })),
     );
     await Promise.all([marked, ...jobs]);
     return all.map(() => undefined);
@@ -82,7 +83,7 @@ export async function openRedisQueue(server: RedisServer, options: RedisQueueOpt
     const { kind } = splitKey(key);
     const batcher = wakes.get(kind) ?? batched((keys: Key[]) => send(kind, keys), WAKES_PER_BATCH);
     wakes.set(kind, batcher);
-    const sent = gap.then(() => inTurn(batcher.add, key));
+    const sent = gap.then(() => batcher.add(key));
     unsent.add(sent);
     try {
       await sent;

@@ -54,6 +54,12 @@ describe.skipIf(lacksProgram('redis-server'))('several processes on one queue', 
     await expect.poll(async () => (await sizes())[0] + typesOf(worker).length).toBe(40);
   });
 
+  test('lose no key of a burst that is too long for one command', async () => {
+    const { queue } = await start();
+    await Promise.all(Array.from({ length: 10_000 }, (_, i) => queue.wake(`Machine/${i}`)));
+    expect((await queue.backlog('Machine')).depth).toBe(10_000);
+  });
+
   test('send the wakes that nobody has waited for before they close', async () => {
     const { settings, queue } = await start();
     const keys = Array.from({ length: 300 }, (_, i) => `Machine/${i}`);
