@@ -104,8 +104,7 @@ describe.each([
     expect(await ssh(`sudo bash -c '${copies} || true'`)).toBe('/etc/kubernetes/pki/ca.key');
   });
 
-  // A second guest is at the limit of two cores, and fast-nodes.test.ts joins baked workers.
-  it.runIf(image === 'template')('takes a worker, whose pod reaches the API through its Service', async () => {
+  it('takes a worker, whose pod reaches the API through its Service', async () => {
     await rig.yard.apply(machineManifest('worker', { cluster: 'prod', resources: { cpu: 1, memory: '2Gi' } }));
     await rig.yard.ready('Machine', 'worker');
     const command = [
