@@ -5,6 +5,7 @@ import { networksEffect } from '../../../../shared/providers/proxmox-effects.ts'
 import { demandOf, shortfall } from '../../../../shared/providers/proxmox-hosts.ts';
 import { again, type Outcome } from '../../../../shared/queue/queue.ts';
 import type { PowerRequest } from '../../../../shared/store/machine-state.ts';
+import { Held } from '../../errors.ts';
 import type { Permit } from '../../provider.ts';
 import { hostLoads } from '../capacity.ts';
 import { isProxmoxError } from '../client/errors.ts';
@@ -128,17 +129,24 @@ async function reconnect(work: LaunchWork): Promise<void> {
   await work.run.save(({ launch }) => Object.assign(launch.spec, { networks, address: undefined, gateway: undefined }));
 }
 
-/** Why the VM could not come back at its new size or on its new networks, if it could not. */
+/** Why the VM could not come back at its new size or on its new networks, if it could not. The answer is final. */
 export async function restartObjection(work: LaunchWork): Promise<string | undefined> {
+  const [networks, size] = [wantedNetworks(work), wantedSize(work)];
+  if (!networks && !size) return undefined;
+  // This follows a VM that has moved, so its host is known only afterwards.
+  const config = await ourConfig(work);
   const { deps, region, vm, run } = work;
-  const networks = wantedNetworks(work);
-  const unplugged = networks && (await networkObjection(region, vm.host, await ourConfig(work), networks));
+  const unplugged = await networkObjection(region, vm.host, config, networks);
   if (unplugged) return `${vm.host}: ${unplugged}. Replace the Machine to move it.`;
-  const size = wantedSize(work);
   if (!size) return undefined;
-  const loads = hostLoads(region.name, await region.inventory(), await deps.store.view('Machine'), deps);
+  const inventory = await region.inventory();
+  // A host that was offline when the inventory was read has no memory in it.
+  const unseen = inventory.hosts.find(({ name }) => name === vm.host)?.unseen;
+  if (unseen) throw new Held('Unreachable', unseen);
+  const loads = hostLoads(region.name, inventory, await deps.store.view('Machine'), deps);
   const host = loads.find(({ name }) => name === vm.host);
-  const lack = host && shortfall(host, demandOf(size), demandOf(run.launch.size));
+  // HA maintenance keeps new VMs away, and this one is there already.
+  const lack = host && shortfall({ ...host, haState: undefined }, demandOf(size), demandOf(run.launch.size));
   if (!lack) return undefined;
   return `${vm.host} has no room for ${size.cpu} vCPUs and ${formatBytes(size.memoryMiB * MiB)}: it ${lack}. Replace the Machine to move it.`;
 }
