@@ -28,7 +28,8 @@ export function outsideOf(deps: RunDeps, stop: AbortSignal): Outside {
     },
     async obstacle(row, action) {
       const run = runOf(row);
-      return action === 'replace' ? liveObstacle(run, deps.readAgeMs) : run.provider.restart?.objection(run);
+      if (action === 'replace') return liveObstacle(run, deps.readAgeMs);
+      return run.provider.restart?.objection(run).catch(messageOf);
     },
     async launch(rows) {
       const forecasts = new Map<string, Forecast>();

@@ -5,7 +5,9 @@ import { again, type Outcome } from '../../shared/queue/queue.ts';
 import type { Cause } from '../../shared/store/machine-state.ts';
 import { stopClock } from '../providers/deadline.ts';
 import { type MachineDraft, showProgress } from '../providers/run.ts';
+import { endsRun } from '../runner.ts';
 import type { CalledOff } from './gate.ts';
+import { inspect } from './inspect.ts';
 import { markStarted } from './launch.ts';
 import { awaitsMove } from './move.ts';
 import { patchNode, readOurNode } from './node.ts';
@@ -43,7 +45,8 @@ export async function takeAction(run: MachineRun): Promise<void> {
       // The Machine caught up while it waited for its turn. Without its action, it would now seem to be done.
       if (terms?.hasTurn && !terms.policy) draft.status.observedGeneration = draft.machine.metadata.generation - 1;
     };
-    return isUp && (await beginReboot(run, beginUnsettled)) ? undefined : run.save(dropAction);
+    const hasBegun = isUp && (await beginReboot(run, beginUnsettled).catch((error) => inspectAndThrow(run, error)));
+    return hasBegun ? undefined : run.save(dropAction);
   }
   const resumes = action === 'retry' && launch && run.instance.isAdopted && !launch.removal;
   const message = action === 'retry' ? 'trying again' : 'replacing the instance';
@@ -56,6 +59,12 @@ export async function takeAction(run: MachineRun): Promise<void> {
     draft.launch.abandoned = message;
     if (launch.reboot?.step === 'drain') draft.launch.reboot = undefined;
   });
+}
+
+/** A reboot that cannot begin ends each run early. Its instance may be gone, moved or out of sight, and that must show. */
+async function inspectAndThrow(run: MachineRun, error: unknown): Promise<never> {
+  if (!endsRun(error, run.stop) && run.launch.initialized && !run.launch.reboot) await inspect(run);
+  throw error;
 }
 
 /** The pool gave the turn by its members' records, perhaps long ago, so its budget is checked again. */

@@ -55,7 +55,7 @@ export function proxmoxProvider(deps: ProxmoxDeps): Provider<ProxmoxState> {
     syncStaticPods: (run) => syncStaticPods(work(run)),
     obstacle: (run, maxAgeMs) => successorObstacle(deps, run, maxAgeMs),
     restart: {
-      objection: (run) => restartObjection(work(run)).catch(failIfGone),
+      objection: (run) => restartObjection(work(run)),
       stop: (run, permit) => stopAndResize(work(run), permit).catch(failIfGone),
       start: (run) => startAgain(work(run)).catch(failIfGone),
     },

@@ -131,21 +131,19 @@ async function reconnect(work: LaunchWork): Promise<void> {
 
 /** Why the VM could not come back at its new size or on its new networks, if it could not. The answer is final. */
 export async function restartObjection(work: LaunchWork): Promise<string | undefined> {
-  const [networks, size] = [wantedNetworks(work), wantedSize(work)];
-  if (!networks && !size) return undefined;
-  // This follows a VM that has moved, so its host is known only afterwards.
-  const config = await ourConfig(work);
   const { deps, region, vm, run } = work;
-  const unplugged = await networkObjection(region, vm.host, config, networks);
+  const networks = wantedNetworks(work);
+  const unplugged = networks && (await networkObjection(region, vm.host, await ourConfig(work), networks));
   if (unplugged) return `${vm.host}: ${unplugged}. Replace the Machine to move it.`;
+  const size = wantedSize(work);
   if (!size) return undefined;
   const inventory = await region.inventory();
-  // A host that was offline when the inventory was read has no memory in it.
+  // An offline host reports no memory, which would look like a lack of room.
   const unseen = inventory.hosts.find(({ name }) => name === vm.host)?.unseen;
   if (unseen) throw new Held('Unreachable', unseen);
   const loads = hostLoads(region.name, inventory, await deps.store.view('Machine'), deps);
   const host = loads.find(({ name }) => name === vm.host);
-  // HA maintenance keeps new VMs away, and this one is there already.
+  // A host's HA state keeps new VMs away, and this one is there already.
   const lack = host && shortfall({ ...host, haState: undefined }, demandOf(size), demandOf(run.launch.size));
   if (!lack) return undefined;
   return `${vm.host} has no room for ${size.cpu} vCPUs and ${formatBytes(size.memoryMiB * MiB)}: it ${lack}. Replace the Machine to move it.`;
